@@ -1,0 +1,1 @@
+//! Lossless conversion of values to a column type.
