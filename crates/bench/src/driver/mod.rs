@@ -1,0 +1,52 @@
+//! Runs one workload once against one contestant, and fails unless every row arrives.
+
+mod live;
+mod progress;
+mod publish;
+mod replay;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::contestant::Contestant;
+use crate::rows::{BATCH_ROWS, pool};
+use crate::target::Metric;
+use crate::workload::{Pattern, Workload};
+
+/// What bounds a run.
+pub struct Limits {
+    /// How long to publish for.
+    pub duration: Duration,
+    /// How long subscribers may go without a row that they are owed.
+    pub patience: Duration,
+    /// The most rows to put on disk.
+    pub stored_rows: u64,
+    /// Where the run's temporary folder goes.
+    pub dir: PathBuf,
+}
+
+/// What a run measured.
+pub type Figures = Vec<(Metric, f64)>;
+
+/// Starts a server, measures it, stops it and deletes its files.
+pub fn run<C: Contestant>(program: &Path, workload: &Workload, limits: &Limits) -> Result<Figures> {
+    let dir = tempfile::Builder::new().prefix("tabletide-bench-").tempdir_in(&limits.dir);
+    let dir = dir.with_context(|| format!("cannot make a folder in {}", limits.dir.display()))?;
+    let server = C::start(program, workload, dir.path())?;
+    let batched = if workload.batched() { pool() } else { &[] };
+    let batches: Vec<_> =
+        batched.chunks(BATCH_ROWS).map(|rows| server.prepare(rows)).collect::<Result<_>>()?;
+    match workload.pattern {
+        Pattern::Replay => replay::run(&server, &batches, limits),
+        _ => live::run(&server, &batches, workload, limits),
+    }
+}
+
+/// The value that a `fraction` of `values` lie below. There must be at least one.
+pub(crate) fn quantile(values: &mut [f64], fraction: f64) -> f64 {
+    values.sort_unstable_by(f64::total_cmp);
+    let position = (values.len() - 1) as f64 * fraction;
+    f64::midpoint(values[position.floor() as usize], values[position.ceil() as usize])
+}
