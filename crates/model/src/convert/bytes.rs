@@ -10,6 +10,8 @@ use arrow_schema::DataType;
 use super::{mismatch, refuse};
 use crate::{ColumnType, Result};
 
+type Decode = fn(&str, &mut Vec<u8>) -> Option<()>;
+
 /// Converts to a UUID or to text.
 pub(super) fn from_binary(array: &BinaryArray, to: &ColumnType) -> Result<ArrayRef> {
     let (fits, why, stored): (fn(&[u8]) -> bool, _, _) = match to {
@@ -27,7 +29,7 @@ pub(super) fn from_binary(array: &BinaryArray, to: &ColumnType) -> Result<ArrayR
 
 /// Reads text as a Boolean, a UUID or binary.
 pub(super) fn from_text(texts: &StringArray, to: &ColumnType) -> Result<ArrayRef> {
-    let (read, why): (fn(&str, &mut Vec<u8>) -> Option<()>, _) = match to {
+    let (read, why): (Decode, _) = match to {
         ColumnType::Bool => return booleans(texts),
         ColumnType::Uuid => (uuid, "write a UUID as 32 hexadecimal digits, grouped 8-4-4-4-12"),
         _ => (binary, "write binary as 0x and two hexadecimal digits for each byte"),

@@ -1,0 +1,165 @@
+//! Parquet and Arrow, whose columns already have types.
+
+use std::fmt::Display;
+use std::io::{BufReader, Seek};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_ipc::reader::{FileReader, StreamReader};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use tabletide_model::{Column, Error, Result, Schema, convert, ensure, error, limits};
+
+use super::source::{Bytes, Progress, Region, failed};
+use super::{Arrays, Import, InputFormat, KEPT_BYTES, ReadOptions, size};
+use crate::{escape_controls, stored};
+
+type Reader = Box<dyn RecordBatchReader + Send>;
+
+/// A whole Parquet or Arrow file.
+pub(super) struct File {
+    pub(super) region: Region,
+    pub(super) format: InputFormat,
+    /// Whether it is Arrow's file form rather than its stream form.
+    pub(super) has_footer: bool,
+}
+
+/// A reader's batches in the types of a schema.
+struct Conformed {
+    reader: Reader,
+    schema: Schema,
+    zone: Option<String>,
+    rows: u64,
+}
+
+pub(super) fn live(pipe: Bytes, table: &Schema, options: &ReadOptions) -> Result<Import> {
+    let reader = guarded(|| StreamReader::try_new_buffered(pipe, None))?;
+    let parts = Conformed::new(Box::new(reader), Some(table), options)?;
+    Ok(Import::new(table.clone(), None, Vec::new(), Box::new(parts)))
+}
+
+impl File {
+    pub(super) fn check(
+        self,
+        table: Option<&Schema>,
+        options: &ReadOptions,
+        progress: Progress,
+    ) -> Result<Import> {
+        let (reader, expected_rows) = self.reader()?;
+        let mut parts = Conformed::new(reader, table, options)?;
+        let (mut kept, mut bytes, total) = (Vec::new(), 0, self.region.len());
+        while let Some(arrays) = parts.next().transpose()? {
+            check_row_sizes(&arrays)?;
+            bytes += size(&arrays);
+            if bytes <= KEPT_BYTES {
+                kept.push(arrays);
+            }
+            let share = expected_rows.map(|rows| parts.rows as f64 / rows as f64 * total as f64);
+            progress(share.map_or(bytes as u64, |share| share as u64).min(total), Some(total));
+        }
+        progress(total, Some(total));
+        let (schema, rows) = (parts.schema.clone(), Some(parts.rows));
+        let rest = match bytes <= KEPT_BYTES {
+            true => None,
+            false => {
+                Some(Conformed { reader: self.reader()?.0, rows: 0, ..parts }.skip(kept.len()))
+            }
+        };
+        let parts = kept.into_iter().map(Ok).chain(rest.into_iter().flatten());
+        Ok(Import::new(schema, rows, Vec::new(), Box::new(parts)))
+    }
+
+    /// A reader from the start, and the number of rows if the file states it.
+    fn reader(&self) -> Result<(Reader, Option<u64>)> {
+        if self.format == InputFormat::Arrow && !self.has_footer {
+            let bytes = self.region.clone();
+            return Ok((Box::new(guarded(|| StreamReader::try_new_buffered(bytes, None))?), None));
+        }
+        let mut file = self.region.file.try_clone().map_err(failed)?;
+        file.rewind().map_err(failed)?;
+        if self.format == InputFormat::Arrow {
+            let file = BufReader::new(file);
+            return Ok((Box::new(guarded(|| FileReader::try_new(file, None))?), None));
+        }
+        let builder = guarded(|| ParquetRecordBatchReaderBuilder::try_new(file))?;
+        let groups = builder.metadata().row_groups().iter();
+        let widest = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
+        let row_bytes = widest.unwrap_or(0).max(0) as usize + 8 * builder.schema().fields().len();
+        let rows = builder.metadata().file_metadata().num_rows().max(1) as u64;
+        let builder = builder.with_batch_size(((3 << 20) / row_bytes.max(1)).max(1));
+        Ok((Box::new(guarded(|| builder.build())?), Some(rows)))
+    }
+}
+
+impl Conformed {
+    fn new(reader: Reader, table: Option<&Schema>, options: &ReadOptions) -> Result<Self> {
+        let found = reader.schema();
+        let schema = match table {
+            Some(table) => table.clone(),
+            None => {
+                let mut columns: Vec<Column> = Schema::from_arrow(&found)?.into();
+                columns.iter_mut().for_each(stored::restore);
+                options.new_schema(columns)?
+            }
+        };
+        super::check_names(found.fields().iter().map(|field| field.name().as_str()), &schema)?;
+        Ok(Self { reader, schema, zone: options.zone.clone(), rows: 0 })
+    }
+
+    fn conform(&mut self, batch: &RecordBatch) -> Result<Arrays> {
+        let before = self.rows;
+        self.rows += batch.num_rows() as u64;
+        let array = |column: &Column| match batch.column_by_name(&column.name) {
+            None => Ok(arrow_array::new_null_array(&column.column_type.arrow(), batch.num_rows())),
+            Some(array) => convert::to_type(array, &column.column_type, self.zone.as_deref())
+                .map_err(|e| {
+                    let row = before + e.rows().map_or(0, |rows| rows.start);
+                    let place = format!("row {row}, column {:?}", column.name);
+                    super::with_zone_option(e).within(place).with_rows(row..row + 1)
+                }),
+        };
+        self.schema.columns().iter().map(array).collect()
+    }
+}
+
+impl Iterator for Conformed {
+    type Item = Result<Arrays>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let batch = guarded(|| self.reader.next().transpose()).transpose()?;
+        Some(batch.and_then(|batch| self.conform(&batch)))
+    }
+}
+
+/// Finds a row that no publish could hold, before any other has been published.
+fn check_row_sizes(arrays: &Arrays) -> Result<()> {
+    let (rows, bytes, most) = (arrays[0].len(), size(arrays), limits::BATCH_BYTES);
+    if bytes <= most || rows == 0 {
+        return Ok(());
+    }
+    let half = |(start, count)| {
+        let half = arrays.iter().map(|array| stored::compact(&array.slice(start, count)));
+        half.collect::<Result<Arrays, _>>()
+    };
+    if rows == 1 {
+        let bytes = size(&half((0, 1))?);
+        ensure!(bytes <= most, Limit, "a row has {bytes} bytes; the most is {most}");
+        return Ok(());
+    }
+    check_row_sizes(&half((0, rows / 2))?)?;
+    check_row_sizes(&half((rows / 2, rows - rows / 2))?)
+}
+
+/// The decoders may panic on a damaged file.
+fn guarded<T, E: Display>(decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let unreadable = |why: &str| -> Error {
+        error!(
+            Invalid,
+            "the file is damaged, cut short or in another format: {}",
+            escape_controls(why)
+        )
+    };
+    match catch_unwind(AssertUnwindSafe(decode)) {
+        Ok(decoded) => decoded.map_err(|error| unreadable(&error.to_string())),
+        Err(_) => Err(unreadable("it cannot be decoded")),
+    }
+}
