@@ -11,7 +11,7 @@ use arrow_array::types::{Decimal128Type, Int64Type};
 use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow_cast::cast;
 use arrow_cast::display::array_value_to_string;
-use arrow_schema::DataType;
+use arrow_schema::{DataType, FieldRef};
 
 pub use duration::parse_duration;
 
@@ -31,7 +31,8 @@ const DAY: i64 = 86_400 * SECOND;
 /// when only one side has one. A refusal's [`Error::rows`] is the row; its message has no place.
 #[inline]
 pub fn to_type(array: &ArrayRef, to: &ColumnType, zone: Option<&str>) -> Result<ArrayRef> {
-    let array = if is_ready(array, to) { array.clone() } else { convert(array, to, zone)? };
+    let ready = is_ready(array.data_type(), array, to);
+    let array = if ready { array.clone() } else { convert(array, to, zone)? };
     check(&array, to)?;
     Ok(array)
 }
@@ -39,8 +40,14 @@ pub fn to_type(array: &ArrayRef, to: &ColumnType, zone: Option<&str>) -> Result<
 /// Matches the columns of `data` to `schema` by name, and gives each its column's type.
 pub fn conform(data: &RecordBatch, schema: &Schema, zone: Option<&str>) -> Result<Vec<ArrayRef>> {
     let (fields, columns) = (data.schema_ref().fields(), schema.columns());
-    let in_order = fields.len() == columns.len()
-        && fields.iter().zip(columns).all(|(field, column)| *field.name() == column.name);
+    let pairs = || fields.iter().zip(columns);
+    let in_order = fields.len() == columns.len() && pairs().all(|(f, c)| *f.name() == c.name);
+    let needs_nothing = |((field, column), array): ((&FieldRef, &Column), &ArrayRef)| {
+        is_ready(field.data_type(), array, &column.column_type) && !is_bounded(&column.column_type)
+    };
+    if in_order && pairs().zip(data.columns()).all(needs_nothing) {
+        return Ok(data.columns().to_vec());
+    }
     let sources = if in_order { None } else { Some(sources(data, schema)?) };
     let mut arrays = Vec::with_capacity(columns.len());
     for (position, column) in columns.iter().enumerate() {
@@ -88,17 +95,18 @@ fn check_bounds(array: &dyn Array, to: &ColumnType) -> Result<()> {
 }
 
 #[inline]
-fn is_ready(array: &ArrayRef, to: &ColumnType) -> bool {
-    match (array.data_type(), to) {
+fn is_ready(found: &DataType, array: &ArrayRef, to: &ColumnType) -> bool {
+    match (found, to) {
         (DataType::Dictionary(key, value), ColumnType::Symbol) => {
             matches!((&**key, &**value), (DataType::Int32, DataType::Utf8))
                 && array.as_any_dictionary().values().null_count() == 0
         }
-        (found, _) => is_same(found, to),
+        _ => is_same(found, to),
     }
 }
 
 /// Compares with [`ColumnType::arrow`] without building it.
+#[inline(always)]
 fn is_same(found: &DataType, to: &ColumnType) -> bool {
     use {ColumnType as C, DataType as D};
     match (found, to) {
@@ -113,12 +121,15 @@ fn is_same(found: &DataType, to: &ColumnType) -> bool {
             Unit::from(a) == *b
         }
         (D::Timestamp(a, from), C::Timestamp(b, to)) => Unit::from(a) == *b && from == to,
-        (D::List(field), C::List(item)) => {
-            let plain = field.name() == "item" && field.metadata().is_empty();
-            plain && field.is_nullable() && is_same(field.data_type(), item)
-        }
+        (D::List(field), C::List(item)) => is_same_item(field, item),
         _ => false,
     }
+}
+
+#[inline(never)]
+fn is_same_item(field: &FieldRef, item: &ColumnType) -> bool {
+    let plain = field.name() == "item" && field.metadata().is_empty();
+    plain && field.is_nullable() && is_same(field.data_type(), item)
 }
 
 fn convert(array: &ArrayRef, to: &ColumnType, zone: Option<&str>) -> Result<ArrayRef> {
