@@ -21,6 +21,6 @@ pub const SUBJECT_COMPONENTS: usize = 32;
 /// Values in one filter.
 pub const FILTER_VALUES: usize = 1 << 20;
 /// Publishes of one writer that may await their acknowledgement.
-pub const WINDOW_BATCHES: usize = 1024;
+pub const WINDOW_BATCHES: usize = 256;
 /// Bytes in a writer's source position.
 pub const POSITION_BYTES: usize = 4096;

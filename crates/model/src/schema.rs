@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ColumnType, Error, Result, ensure, error, limits};
 
+/// The name of the column in which files and queries give each row's offset.
+pub const OFFSET_COLUMN: &str = "_offset";
+
 /// One column of a table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
@@ -86,6 +89,7 @@ impl fmt::Display for Column {
 #[serde(try_from = "Vec<Column>", into = "Vec<Column>")]
 pub struct Schema {
     columns: Arc<[Column]>,
+    symbols: Arc<[usize]>,
     arrow: SchemaRef,
 }
 
@@ -101,7 +105,13 @@ impl Schema {
             ensure!(names.insert(&column.name), Invalid, "two columns are named {:?}", column.name);
         }
         let fields: Vec<_> = columns.iter().map(Column::field).collect();
-        Ok(Self { columns: columns.into(), arrow: arrow_schema::Schema::new(fields).into() })
+        let is_symbol = |&position: &usize| columns[position].column_type == ColumnType::Symbol;
+        let symbols = (0..columns.len()).filter(is_symbol).collect();
+        Ok(Self {
+            columns: columns.into(),
+            symbols,
+            arrow: arrow_schema::Schema::new(fields).into(),
+        })
     }
 
     /// The schema that holds every value of an Arrow schema.
@@ -120,6 +130,11 @@ impl Schema {
         &self.columns
     }
 
+    /// The positions of the symbol columns. The nth of them has a batch's nth dictionary.
+    pub fn symbols(&self) -> &[usize] {
+        &self.symbols
+    }
+
     /// The schema of the Arrow batches that subscribers get.
     pub fn arrow(&self) -> &SchemaRef {
         &self.arrow
@@ -131,6 +146,12 @@ impl Schema {
             let names: Vec<_> = self.columns.iter().map(|column| column.name.as_str()).collect();
             error!(Schema, "there is no column {name:?}; the columns are {}", names.join(", "))
         })
+    }
+
+    /// These columns, after one for each row's offset.
+    pub fn with_offsets(&self) -> Result<Self> {
+        let offsets = Column::new(OFFSET_COLUMN, ColumnType::UInt64);
+        Self::new([offsets].into_iter().chain(self.columns.iter().cloned()).collect())
     }
 
     /// The columns at `positions`, in that order.

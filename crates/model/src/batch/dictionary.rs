@@ -1,0 +1,76 @@
+//! The text behind symbol codes.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
+
+use super::growing::GrowingText;
+use crate::{Result, ensure, with_codes};
+
+static EMPTY: LazyLock<ArrayRef> = LazyLock::new(|| Arc::new(StringArray::new_null(0)));
+
+/// One dictionary for each symbol column, in order, as they stood at some moment.
+#[derive(Debug)]
+pub struct Dictionaries {
+    pub(super) id: u64,
+    pub(super) columns: Vec<ArrayRef>,
+}
+
+impl Default for Dictionaries {
+    /// The empty start of a new generation.
+    fn default() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), columns: Vec::new() }
+    }
+}
+
+impl Dictionaries {
+    /// Names the generation. Within one, dictionaries only grow, so a code keeps its meaning.
+    pub fn generation(&self) -> u64 {
+        self.id
+    }
+
+    /// The dictionary of the `nth` symbol column.
+    pub fn get(&self, nth: usize) -> &StringArray {
+        self.shared(nth).as_string()
+    }
+
+    /// Symbols in all. Of two in one generation, the larger holds the smaller.
+    pub fn symbols(&self) -> usize {
+        self.columns.iter().map(|column| column.len()).sum()
+    }
+
+    /// The dictionaries of the chosen symbol columns.
+    pub fn project(&self, nths: impl Iterator<Item = usize>) -> Arc<Self> {
+        Arc::new(Self { id: self.id, columns: nths.map(|nth| self.shared(nth).clone()).collect() })
+    }
+
+    fn shared(&self, nth: usize) -> &ArrayRef {
+        self.columns.get(nth).unwrap_or(&EMPTY)
+    }
+
+    /// A later moment of the same generation.
+    pub(super) fn grown<'a>(&self, texts: impl Iterator<Item = &'a GrowingText>) -> Arc<Self> {
+        let column = |(nth, text): (usize, &GrowingText)| match self.shared(nth) {
+            same if same.len() == text.len() => same.clone(),
+            _ => Arc::new(text.snapshot()),
+        };
+        Arc::new(Self { id: self.id, columns: texts.enumerate().map(column).collect() })
+    }
+
+    /// Joins the codes of the `nth` symbol column to their text.
+    pub(super) fn attach(&self, nth: usize, codes: &ArrayRef) -> Result<ArrayRef> {
+        let values = self.shared(nth).clone();
+        let (keys, greatest): (Vec<i32>, usize) = with_codes!(codes, |codes| (
+            codes.iter().map(|&code| code as i32).collect(),
+            codes.iter().fold(0, |greatest, &code| code.max(greatest)) as usize
+        ));
+        let known = greatest < values.len() || codes.null_count() == codes.len();
+        ensure!(known, Protocol, "a batch has a symbol code that is not in its dictionary");
+        let keys = Int32Array::new(keys.into(), codes.nulls().cloned());
+        // SAFETY: every key that is not null is below the number of values.
+        Ok(Arc::new(unsafe { DictionaryArray::new_unchecked(keys, values) }))
+    }
+}

@@ -1,0 +1,155 @@
+//! The one encoding of rows, shared by the socket, the log and memory.
+//!
+//! A [`Batch`] is a *body* of packed Arrow buffers, in which symbols are codes, and the
+//! [`Dictionaries`] that give the codes their text. On a socket or in the log, a [`Head`] goes
+//! before the body and carries only the symbols that the reader has not seen.
+
+mod body;
+mod dictionary;
+mod growing;
+mod head;
+mod interner;
+mod packer;
+mod row;
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
+use arrow_buffer::Buffer;
+use arrow_schema::DataType;
+
+pub use body::fixed_bytes;
+pub use dictionary::Dictionaries;
+pub use head::{Decoder, Encoder, Head};
+pub use packer::{CodeMaps, Packer};
+pub use row::{RowBuilder, Value};
+
+use crate::{Column, ColumnType, Result, Schema};
+
+/// Runs `$body` with `$codes` bound to the slice of codes in a symbol column, whatever their width.
+#[macro_export]
+macro_rules! with_codes {
+    ($array:expr, |$codes:ident| $body:expr) => {{
+        use ::arrow_array::cast::AsArray as _;
+        use ::arrow_array::types::{UInt8Type, UInt16Type, UInt32Type};
+        if let Some(array) = $array.as_primitive_opt::<UInt8Type>() {
+            let $codes: &[u8] = array.values();
+            $body
+        } else if let Some(array) = $array.as_primitive_opt::<UInt16Type>() {
+            let $codes: &[u16] = array.values();
+            $body
+        } else {
+            let $codes: &[u32] = $array.as_primitive::<UInt32Type>().values();
+            $body
+        }
+    }};
+}
+
+/// Packed rows; cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    rows: usize,
+    /// Columns in the body. A reader with more sees nulls, and one with fewer ignores the rest.
+    width: usize,
+    body: Buffer,
+    dictionaries: Arc<Dictionaries>,
+}
+
+impl Batch {
+    /// Packs columns of equal length whose symbols are codes into `dictionaries`.
+    pub fn pack(columns: &[ArrayRef], dictionaries: Arc<Dictionaries>) -> Self {
+        let rows = columns.first().map_or(0, |column| column.len());
+        Self { rows, width: columns.len(), body: body::pack(columns), dictionaries }
+    }
+
+    /// How many rows it has.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// How many columns the table had when it was packed.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// The bytes that follow its [`Head`]. Their length is a multiple of eight.
+    pub fn body(&self) -> &Buffer {
+        &self.body
+    }
+
+    /// The text of its symbols.
+    pub fn dictionaries(&self) -> &Arc<Dictionaries> {
+        &self.dictionaries
+    }
+
+    /// Whether rows of both batches can go into one without recoding.
+    pub fn joins(&self, other: &Self) -> bool {
+        self.dictionaries.id == other.dictionaries.id
+            && self.width == other.width
+            && body::code_widths(self).eq(body::code_widths(other))
+    }
+
+    /// One array for each column of `schema`, with symbols as codes. It checks the body's
+    /// structure, and copies nothing that is aligned.
+    pub fn unpack(&self, schema: &Schema) -> Result<Vec<ArrayRef>> {
+        let mut arrays = body::unpack(self, schema)?;
+        arrays.extend(
+            schema.columns()[arrays.len()..].iter().map(|column| Self::nulls(column, self.rows)),
+        );
+        Ok(arrays)
+    }
+
+    /// The array that stands for a column that was added after the batch was packed.
+    pub fn nulls(column: &Column, rows: usize) -> ArrayRef {
+        match &column.column_type {
+            ColumnType::Symbol => new_null_array(&DataType::UInt8, rows),
+            other => new_null_array(&other.arrow(), rows),
+        }
+    }
+
+    /// The rows as users see them.
+    pub fn to_arrow(&self, schema: &Schema) -> Result<RecordBatch> {
+        let mut arrays = self.unpack(schema)?;
+        for (nth, &position) in schema.symbols().iter().enumerate() {
+            arrays[position] = self.dictionaries.attach(nth, &arrays[position])?;
+        }
+        Ok(RecordBatch::try_new(schema.arrow().clone(), arrays)?)
+    }
+}
+
+/// The bytes of each value of an unpacked column, for hashing and comparing.
+pub enum Cells<'a> {
+    /// Values of one width, end to end.
+    Fixed(&'a [u8], usize),
+    /// Values between offsets.
+    Varying(&'a [i32], &'a [u8]),
+}
+
+impl<'a> Cells<'a> {
+    /// `None` for Booleans and lists.
+    pub fn of(array: &'a dyn Array) -> Option<Self> {
+        if let Some(text) = array.as_string_opt::<i32>() {
+            return Some(Self::Varying(text.value_offsets(), text.value_data()));
+        }
+        if let Some(binary) = array.as_binary_opt::<i32>() {
+            return Some(Self::Varying(binary.value_offsets(), binary.value_data()));
+        }
+        fixed_bytes(array).map(|(bytes, width)| Self::Fixed(bytes, width))
+    }
+
+    /// Up to eight bytes as a number.
+    #[inline]
+    pub fn word(bytes: &[u8]) -> u64 {
+        bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+    }
+
+    /// The bytes of one value. Those of a null mean nothing.
+    #[inline]
+    pub fn get(&self, row: usize) -> &'a [u8] {
+        match *self {
+            Self::Fixed(bytes, width) => &bytes[row * width..][..width],
+            Self::Varying(ends, bytes) => &bytes[ends[row] as usize..ends[row + 1] as usize],
+        }
+    }
+}

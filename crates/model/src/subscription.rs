@@ -1,0 +1,255 @@
+//! What a subscriber asks for, and what can be said of subscriptions.
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Identity, Nanos, Offset, Result, Schema, Subject, TableInfo, error};
+
+/// Where a new subscription starts. A saved position wins over it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    /// At the next new row.
+    #[default]
+    Latest,
+    /// At the oldest retained row.
+    Earliest,
+    /// At this row, or at the next new one if the table does not reach so far.
+    At(Offset),
+}
+
+/// A negative offset means the next new row.
+impl From<i64> for Start {
+    fn from(offset: i64) -> Self {
+        offset.try_into().map_or(Self::Latest, Self::At)
+    }
+}
+
+impl FromStr for Start {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "earliest" => Ok(Self::Earliest),
+            "latest" => Ok(Self::Latest),
+            _ => text.parse::<i64>().map(Self::from).map_err(|_| {
+                error!(Invalid, "{text:?} is not an offset; give a number, earliest or latest")
+            }),
+        }
+    }
+}
+
+/// Where a subscription ends by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stop {
+    /// Nowhere: it follows the table.
+    #[default]
+    Never,
+    /// At the table's end, as it is when the subscription begins.
+    AtEnd,
+    /// Before this row.
+    At(Offset),
+}
+
+/// Which values of the filter column a subscriber wants. Text is read as the column's type.
+/// Null passes no filter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Filter {
+    /// Any of these.
+    Values(Vec<String>),
+    /// From the first, up to but not including the second.
+    Range(String, String),
+    /// Those in some of so many buckets. An integer's bucket is its remainder; any other value's
+    /// is the remainder of the CRC-32C of its bytes.
+    Hash {
+        /// How many buckets there are.
+        of: u32,
+        /// The ones that pass.
+        buckets: Range<u32>,
+    },
+}
+
+impl Filter {
+    /// Any of `values`.
+    pub fn values(values: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self::Values(values.into_iter().map(|value| value.to_string()).collect())
+    }
+
+    /// From `from`, up to but not including `to`.
+    pub fn range(from: impl ToString, to: impl ToString) -> Self {
+        Self::Range(from.to_string(), to.to_string())
+    }
+}
+
+/// A moment, for `since` and `until`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Time {
+    /// Nanoseconds since 1970 began.
+    Nanos(Nanos),
+    /// ISO 8601 text, with a zone exactly if the time column has one. Commit time has one.
+    Text(String),
+}
+
+impl From<Nanos> for Time {
+    fn from(nanos: Nanos) -> Self {
+        Self::Nanos(nanos)
+    }
+}
+
+impl From<&str> for Time {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+/// Which rows and columns of a table a subscriber gets.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selection {
+    /// Only rows whose filter column passes.
+    pub filter: Option<Filter>,
+    /// Only these columns, in this order.
+    pub columns: Option<Vec<String>>,
+    /// Only rows whose time is this or later.
+    pub since: Option<Time>,
+    /// Only rows whose time is earlier than this.
+    pub until: Option<Time>,
+}
+
+/// A place in a table: the offset of the next row to read, and what that offset belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// The table's identity.
+    pub identity: Identity,
+    /// The next row.
+    pub offset: Offset,
+}
+
+/// A request to subscribe.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscribe {
+    /// The table.
+    pub subject: Subject,
+    /// The name under which the position is saved.
+    pub action: Option<String>,
+    /// Where to start.
+    pub start: Start,
+    /// Where to end.
+    pub stop: Stop,
+    /// Whether to start at the next new row, rather than fail, if the start is no longer there.
+    pub reset_offset: bool,
+    /// What to deliver.
+    pub selection: Selection,
+    /// Whether each delivery also gives its rows' times. Rows without one then pass `until`.
+    pub with_times: bool,
+    /// A random number by which the subscriber is known when it comes back.
+    pub subscriber: u64,
+    /// Where a subscriber that comes back had got to. It wins over all else.
+    pub resume: Option<Position>,
+}
+
+/// How a subscription has begun.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Subscribed {
+    /// The table.
+    pub subject: Subject,
+    /// The columns of every delivery.
+    pub schema: Schema,
+    /// Where it really starts.
+    pub start: Position,
+    /// Where it will end: nowhere, or before some row.
+    pub stop: Stop,
+    /// The rows that `reset_offset` passed over.
+    pub skipped: Option<Range<Offset>>,
+}
+
+/// A subscriber's last word on its subscription.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Release {
+    /// The table.
+    pub subject: Subject,
+    /// The name under which the position is saved.
+    pub action: String,
+    /// Who it is. It is ignored if another subscriber has had the action since.
+    pub subscriber: u64,
+    /// The row after the last that it processed.
+    pub processed: Offset,
+}
+
+/// A request that the server push a table to a receiver.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PublishTable {
+    /// Where the receiver listens.
+    pub receiver: Endpoint,
+    /// The table.
+    pub subject: Subject,
+    /// Tells this push from others of the same table to the same receiver.
+    pub action: Option<String>,
+    /// Where to start.
+    pub start: Start,
+    /// Only rows whose filter column passes.
+    pub filter: Option<Filter>,
+    /// Whether to leave a push that exists as it is, rather than fail.
+    pub allow_exists: bool,
+    /// Whether to start at the next new row, rather than fail, if the start is no longer there.
+    pub reset_offset: bool,
+}
+
+/// The address of a receiver, as the caller gave it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Endpoint {
+    /// A host name or an IP address.
+    pub host: String,
+    /// The receiver's port.
+    pub port: u16,
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts = text.rsplit_once(':').filter(|(host, _)| !host.is_empty());
+        let endpoint = parts.and_then(|(host, port)| {
+            Some(Self { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+        });
+        endpoint.ok_or_else(|| error!(Invalid, "{text:?} is not an address; give HOST:PORT"))
+    }
+}
+
+/// A subscription, a push, or a saved position that nobody holds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SubscriptionInfo {
+    /// The table.
+    pub subject: Subject,
+    /// The name under which its position is saved.
+    pub action: Option<String>,
+    /// Where the subscriber is connected from, if it is.
+    pub peer: Option<String>,
+    /// The receiver, if it is a push.
+    pub push: Option<Endpoint>,
+    /// The next row to be processed if its position is saved, else the next to be sent.
+    pub offset: Offset,
+    /// How many rows the table has from there on.
+    pub lag: u64,
+    /// Why it is not getting on, if it is not.
+    pub trouble: Option<String>,
+}
+
+/// A project as it stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// Its tables, by name.
+    pub tables: Vec<TableInfo>,
+    /// Their subscriptions.
+    pub subscriptions: Vec<SubscriptionInfo>,
+}
