@@ -1,0 +1,191 @@
+//! A record's bytes.
+//!
+//! Four little-endian `u32`s: a tag of the record's place, the checksum of the next two and the
+//! header, the header's length, and the body's length. Then the header and the body, each padded to
+//! eight bytes. The header holds the body's checksum, so damage to a body leaves known what it held.
+
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tabletide_model::batch::Head;
+use tabletide_model::{Batch, Nanos, Offset, Origin, TableId, Times};
+
+const PREFIX: usize = 16;
+
+/// All that the log keeps of a publish besides its rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stamp {
+    /// The table.
+    pub table: TableId,
+    /// The offsets of the rows.
+    pub offsets: Range<Offset>,
+    /// When they were committed. It never decreases.
+    pub commit_time: Nanos,
+    /// The rows' own times, if the table has a time column.
+    pub column_times: Option<Times>,
+    /// Who published them.
+    pub origin: Origin,
+    /// How many more rows the publish had, whose keys were already in the table.
+    pub duplicates: u64,
+}
+
+impl Stamp {
+    /// The times that `since` and `until` look at.
+    pub fn times(&self) -> Times {
+        self.column_times.unwrap_or(Times::at(self.commit_time))
+    }
+}
+
+/// A publish as it is logged.
+#[derive(Clone, Debug)]
+pub struct Rows {
+    /// Where it belongs.
+    pub stamp: Stamp,
+    /// The rows.
+    pub batch: Batch,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Header {
+    /// The leader's term in a replicated log; zero in a local one.
+    pub(crate) term: u64,
+    /// Counts rows and notes from the log's beginning.
+    pub(crate) index: u64,
+    /// How much of the segment had been synced when the record was written.
+    pub(crate) synced: u64,
+    pub(crate) body_checksum: u32,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    /// There is no head if every row was a duplicate.
+    Rows(Stamp, Option<Head>),
+    /// A change to the owner's state.
+    Note,
+    /// The owner's whole state.
+    State,
+    /// Part of a sealed segment's index.
+    Index,
+}
+
+impl Header {
+    pub(crate) fn new(kind: Kind, index: u64, synced: u64, body: &[u8]) -> Self {
+        Self { term: 0, index, synced, body_checksum: checksum(body), kind }
+    }
+}
+
+pub(crate) fn checksum(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}
+
+/// Ties a record to one place in one segment, so that a misdirected write is noticed, and a search
+/// for the next record passes other bytes quickly. It is never zero.
+fn tag(salt: u32, at: u64) -> u32 {
+    (salt ^ (at / 8) as u32).wrapping_mul(2) | 1
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("encoding to memory cannot fail")
+}
+
+/// Bytes on their way to a segment.
+pub(crate) struct Staged {
+    pub(crate) salt: u32,
+    /// Where in the segment they begin.
+    pub(crate) at: u64,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl Staged {
+    pub(crate) fn new(salt: u32, at: u64) -> Self {
+        Self { salt, at, bytes: Vec::new() }
+    }
+
+    pub(crate) fn end(&self) -> u64 {
+        self.at + self.bytes.len() as u64
+    }
+
+    /// Adds a record, and returns its place.
+    pub(crate) fn push(&mut self, header: &Header, body: &[u8]) -> Range<u64> {
+        let (place, start) = (self.end(), self.bytes.len());
+        self.bytes.extend([0; PREFIX]);
+        postcard::to_io(header, &mut self.bytes).expect("encoding to memory cannot fail");
+        self.pad();
+        let record = &mut self.bytes[start..];
+        let header_length = (record.len() - PREFIX) as u32;
+        record[..4].copy_from_slice(&tag(self.salt, place).to_le_bytes());
+        record[8..12].copy_from_slice(&header_length.to_le_bytes());
+        record[12..16].copy_from_slice(&(body.len() as u32).to_le_bytes());
+        let sum = checksum(&record[8..]);
+        record[4..8].copy_from_slice(&sum.to_le_bytes());
+        self.bytes.extend_from_slice(body);
+        self.pad();
+        place..self.end()
+    }
+
+    /// Adds a record that holds part of the index.
+    pub(crate) fn push_index(&mut self, part: &impl Serialize) -> Range<u64> {
+        let body = encode(part);
+        self.push(&Header::new(Kind::Index, 0, 0, &body), &body)
+    }
+
+    fn pad(&mut self) {
+        self.bytes.resize(self.bytes.len().next_multiple_of(8), 0);
+    }
+}
+
+/// A record whose header is sound.
+pub(crate) struct Record<'a> {
+    pub(crate) place: Range<u64>,
+    pub(crate) header: Header,
+    pub(crate) body: &'a [u8],
+}
+
+impl Record<'_> {
+    pub(crate) fn body_is_sound(&self) -> bool {
+        checksum(self.body) == self.header.body_checksum
+    }
+
+    pub(crate) fn decode<T: DeserializeOwned>(&self) -> Option<T> {
+        self.body_is_sound().then(|| postcard::from_bytes(self.body).ok()).flatten()
+    }
+}
+
+/// Bytes that were read from a segment.
+#[derive(Clone, Copy)]
+pub(crate) struct Loaded<'a> {
+    pub(crate) salt: u32,
+    /// Where in the segment they begin.
+    pub(crate) at: u64,
+    pub(crate) bytes: &'a [u8],
+}
+
+impl<'a> Loaded<'a> {
+    pub(crate) fn record(self, at: u64) -> Option<Record<'a>> {
+        let bytes = self.bytes.get(at.checked_sub(self.at)? as usize..)?;
+        let prefix = bytes.first_chunk::<PREFIX>()?.as_chunks().0;
+        let word = |nth: usize| u32::from_le_bytes(prefix[nth]);
+        let body_start = PREFIX + word(2) as usize;
+        if word(0) != tag(self.salt, at) || checksum(bytes.get(8..body_start)?) != word(1) {
+            return None;
+        }
+        let end = body_start + word(3) as usize;
+        Some(Record {
+            place: at..at + end.next_multiple_of(8) as u64,
+            header: postcard::from_bytes(&bytes[PREFIX..body_start]).ok()?,
+            body: bytes.get(..end.next_multiple_of(8))?.get(body_start..end)?,
+        })
+    }
+
+    /// Every record from `from` on, passing over whatever lies between them.
+    pub(crate) fn scan(self, mut from: u64) -> impl Iterator<Item = Record<'a>> {
+        let end = self.at + self.bytes.len() as u64;
+        std::iter::from_fn(move || {
+            let record = (from..end).step_by(8).find_map(|at| self.record(at))?;
+            from = record.place.end;
+            Some(record)
+        })
+    }
+}

@@ -1,0 +1,215 @@
+//! What has been committed, as readers and retention see it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tabletide_model::{Nanos, Offset, Result, TableId};
+
+use crate::disk::{Disk, File};
+use crate::index::{self, Extent, Extents, Footer, Span, Spans};
+use crate::record::Loaded;
+use crate::segment::SegmentId;
+
+/// The committed rows of every table, shared by the writer, readers and retention.
+pub struct Store {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) segment_bytes: u64,
+    /// The number of the segment being written.
+    pub(crate) newest: AtomicU64,
+    pub(crate) contents: Mutex<Contents>,
+}
+
+pub(crate) struct Contents {
+    pub(crate) tables: HashMap<TableId, Stored>,
+    pub(crate) sealed: BTreeMap<SegmentId, Sealed>,
+    /// The highest that any segment has had.
+    pub(crate) generation: u32,
+    pub(crate) random: fastrand::Rng,
+}
+
+#[derive(Default)]
+pub(crate) struct Stored {
+    pub(crate) earliest: Offset,
+    /// In order of offset.
+    pub(crate) spans: Vec<Span>,
+}
+
+#[derive(Default)]
+pub(crate) struct Sealed {
+    pub(crate) size: u64,
+    /// How much of it was live when space was last freed.
+    pub(crate) last_live: u64,
+    /// Whether its rows cannot be moved, because some cannot be read.
+    pub(crate) damaged: bool,
+}
+
+impl Stored {
+    /// The first span that has `offset` or a later one.
+    pub(crate) fn find(&self, offset: Offset) -> usize {
+        self.spans.partition_point(|span| span.summary.offsets.end <= offset)
+    }
+
+    /// Adds a span, unless all its rows are trimmed, or some are already there from a newer copy.
+    pub(crate) fn insert(&mut self, span: Span) {
+        let Range { start, end } = span.summary.offsets;
+        let nth = self.find(start);
+        let clear = self.spans.get(nth).is_none_or(|next| next.summary.offsets.start >= end);
+        if clear && end > self.earliest {
+            self.spans.insert(nth, span);
+        }
+    }
+}
+
+impl Contents {
+    /// The live bytes of each segment that has any.
+    pub(crate) fn live_bytes(&self) -> HashMap<SegmentId, u64> {
+        let mut live = HashMap::default();
+        for stored in self.tables.values() {
+            for span in &stored.spans {
+                *live.entry(span.segment).or_default() += span.summary.bytes_from(stored.earliest);
+            }
+        }
+        live
+    }
+}
+
+impl Store {
+    /// Changes whenever a segment begins. A table that starts its dictionaries again then saves
+    /// the log from repeating them.
+    pub fn newest_segment(&self) -> u64 {
+        self.newest.load(Ordering::Relaxed)
+    }
+
+    /// Lets go of a table's rows before `earliest`. The trim must already be committed.
+    pub fn release(&self, table: TableId, earliest: Offset) {
+        if let Some(stored) = self.contents.lock().tables.get_mut(&table) {
+            stored.earliest = earliest;
+            stored.spans.drain(..stored.find(earliest));
+        }
+    }
+
+    /// Lets go of all rows of the tables that `exists` denies. The drops must already be committed.
+    pub fn keep_tables(&self, exists: impl Fn(TableId) -> bool) {
+        self.contents.lock().tables.retain(|&table, _| exists(table));
+    }
+
+    /// The approximate size of a table's retained rows.
+    pub fn bytes(&self, table: TableId) -> u64 {
+        self.with_table(table, |stored| {
+            stored.spans.iter().map(|span| span.summary.bytes_from(stored.earliest)).sum()
+        })
+    }
+
+    /// The ranges within `offsets` that no segment holds.
+    pub fn missing(&self, table: TableId, offsets: Range<Offset>) -> Vec<Range<Offset>> {
+        let held = |stored: &Stored| {
+            stored.spans.iter().map(|span| span.summary.offsets.clone()).collect::<Vec<_>>()
+        };
+        let (mut next, mut missing) = (offsets.start, Vec::new());
+        for range in self.with_table(table, held).into_iter().chain(Some(offsets.end..offsets.end))
+        {
+            missing.extend((next < range.start).then_some(next..range.start));
+            next = next.max(range.end);
+        }
+        missing
+    }
+
+    /// The offset before which to trim, to keep about `bytes` of a table and at least one row.
+    pub fn cut_for_bytes(&self, table: TableId, mut bytes: u64) -> Result<Offset> {
+        let mut overflows = |size: u64| bytes.checked_sub(size).map(|left| bytes = left).is_none();
+        let (span, end) = self.with_table(table, |stored| {
+            let span = stored.spans.iter().rfind(|span| overflows(span.summary.bytes));
+            (span.cloned(), stored.spans.last().map_or(0, |last| last.summary.offsets.end))
+        });
+        let Some(span) = span else { return Ok(0) };
+        let extents = self.extents(table, &span)?;
+        let extent = extents.iter().rfind(|extent| overflows(extent.summary.bytes));
+        Ok(extent.map_or(0, |Extent { summary, .. }| {
+            (summary.offsets.end - summary.rows() * bytes / summary.bytes).min(end - 1)
+        }))
+    }
+
+    /// The offset before which all rows of a table were committed earlier than `time`.
+    pub fn cut_for_age(&self, table: TableId, time: Nanos) -> Result<Offset> {
+        let span = self.with_table(table, |stored| {
+            stored.spans.iter().take_while(|span| span.summary.commits.first < time).last().cloned()
+        });
+        let Some(span) = span else { return Ok(0) };
+        let extents = self.extents(table, &span)?;
+        let young = extents.iter().find(|extent| extent.summary.commits.last >= time);
+        Ok(young.map_or(span.summary.offsets.end, |extent| extent.summary.offsets.start))
+    }
+
+    pub(crate) fn with_table<T>(&self, table: TableId, look: impl FnOnce(&Stored) -> T) -> T {
+        look(self.contents.lock().tables.get(&table).unwrap_or(&Stored::default()))
+    }
+
+    /// A span's extents. The index is only a convenience: if it is damaged, the records are read.
+    pub(crate) fn extents(&self, table: TableId, span: &Span) -> Result<Arc<Vec<Extent>>> {
+        let place = match &span.extents {
+            Extents::InMemory(extents) => return Ok(extents.clone()),
+            Extents::Stored(place) => place.clone(),
+        };
+        self.with_file(span.segment, |file| {
+            if let Some(extents) = read_index(file, span.segment, place) {
+                return Ok(extents);
+            }
+            let spans = index::rebuild(span.segment, &file.read_all()?);
+            Ok(match spans.into_iter().find(|found| found.0 == table) {
+                Some((_, Span { extents: Extents::InMemory(extents), .. })) => extents,
+                _ => Arc::default(),
+            })
+        })
+    }
+
+    /// No handle outlives a read, so a stalled subscriber holds no file and no deleted space.
+    pub(crate) fn with_file<T>(
+        &self,
+        segment: SegmentId,
+        read: impl FnOnce(&(dyn File + 'static)) -> io::Result<T>,
+    ) -> Result<T> {
+        let name = segment.to_string();
+        let file = self.disk.open(&name, false);
+        file.and_then(|file| read(&*file)).map_err(|e| self.disk.error(&name, &e))
+    }
+
+    /// Takes in a sealed segment that recovery has found.
+    pub(crate) fn load(&self, segment: SegmentId) -> Result<()> {
+        let (size, spans) = self.with_file(segment, |file| {
+            let size = file.size()?;
+            let Some(footer) = read_footer(file, segment, size) else {
+                let path = self.disk.path(&segment.to_string());
+                tracing::warn!("the index of {path} is damaged; reading its records instead");
+                return Ok((size, index::rebuild(segment, &file.read_all()?)));
+            };
+            let span = |(table, summary, place)| {
+                (table, Span { segment, summary, extents: Extents::Stored(place) })
+            };
+            Ok((size, footer.into_iter().map(span).collect::<Spans>()))
+        })?;
+        let mut contents = self.contents.lock();
+        contents.sealed.insert(segment, Sealed { size, ..Sealed::default() });
+        for (table, span) in spans {
+            contents.tables.entry(table).or_default().insert(span);
+        }
+        Ok(())
+    }
+}
+
+fn read_footer(file: &dyn File, segment: SegmentId, size: u64) -> Option<Footer> {
+    let (end, mut trailer) = (size.checked_sub(8)?, Vec::new());
+    file.read(end, 8, &mut trailer).ok()?;
+    read_index(file, segment, u64::from_le_bytes(trailer.try_into().ok()?)..end)
+}
+
+fn read_index<T: DeserializeOwned>(file: &dyn File, id: SegmentId, place: Range<u64>) -> Option<T> {
+    let mut bytes = Vec::new();
+    file.read(place.start, place.end.checked_sub(place.start)? as usize, &mut bytes).ok()?;
+    Loaded { salt: id.salt, at: place.start, bytes: &bytes }.record(place.start)?.decode()
+}
