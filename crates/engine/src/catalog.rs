@@ -1,0 +1,176 @@
+//! The set of tables, and the notes by which it changes. Recovery and the committer apply the
+//! same notes with the same code.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tabletide_log::Replayed;
+use tabletide_model::{
+    Definition, Identity, Nanos, Offset, Result, Schema, Storage, Subject, TableId, error,
+};
+
+use crate::publish::Writers;
+use crate::subscribe::{ActionKey, Actions, Saved};
+use crate::table::Table;
+
+/// All of a table that outlives a restart. Part of the stored format.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TableState {
+    pub(crate) id: TableId,
+    pub(crate) project: String,
+    pub(crate) subject: Subject,
+    pub(crate) identity: Identity,
+    pub(crate) definition: Definition,
+    pub(crate) offsets: Range<Offset>,
+    pub(crate) writers: Writers,
+    pub(crate) actions: Actions,
+}
+
+/// What opens each segment. Part of the stored format.
+#[derive(Serialize, Deserialize)]
+struct State {
+    commit_time: Nanos,
+    tables: Vec<TableState>,
+}
+
+/// A change to the catalog. Part of the stored format: add variants only at the end.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Note {
+    Create(Box<TableState>),
+    Drop(TableId),
+    Alter(TableId, Schema),
+    Trim(TableId, Offset),
+    /// A writer takes a name.
+    Claim(TableId, String, u64),
+    /// A saved position, or its removal.
+    Action(TableId, ActionKey, Option<Saved>),
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("encoding to memory cannot fail")
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|e| error!(Damaged, "the catalog cannot be read: {e}"))
+}
+
+#[derive(Default)]
+pub(crate) struct Catalog {
+    tables: RwLock<Tables>,
+    commit_time: AtomicI64,
+    all_tails: Arc<AtomicU64>,
+}
+
+#[derive(Default)]
+struct Tables {
+    by_id: HashMap<TableId, Arc<Table>>,
+    by_name: HashMap<(String, Subject), TableId>,
+}
+
+impl Catalog {
+    pub(crate) fn get(&self, id: TableId) -> Option<Arc<Table>> {
+        self.tables.read().by_id.get(&id).cloned()
+    }
+
+    pub(crate) fn find(&self, project: &str, subject: &Subject) -> Result<Arc<Table>> {
+        let id = self.tables.read().by_name.get(&(project.into(), subject.clone())).copied();
+        id.and_then(|id| self.get(id)).ok_or_else(|| {
+            error!(NoSuchTable, "there is no table {subject} in project {project}; create it first")
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.tables.read().by_id.len()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Table>> {
+        self.tables.read().by_id.values().cloned().collect()
+    }
+
+    /// The commit time for `now`: the clock's, unless the clock has gone back.
+    pub(crate) fn commit_time(&self, now: Nanos) -> Nanos {
+        self.commit_time.fetch_max(now, Ordering::Relaxed).max(now)
+    }
+
+    pub(crate) fn state(&self) -> Vec<u8> {
+        let tables = self.all().iter().map(|table| table.state()).collect();
+        encode(&State { commit_time: self.commit_time(0), tables })
+    }
+
+    pub(crate) fn replay(&self, replayed: Replayed) -> Result<()> {
+        match replayed {
+            Replayed::State([]) => {}
+            Replayed::State(bytes) => {
+                let state: State = decode(bytes)?;
+                self.commit_time(state.commit_time);
+                state.tables.into_iter().for_each(|table| self.insert(table));
+            }
+            Replayed::Note(bytes) => self.apply(decode(bytes)?),
+            Replayed::Rows(stamp) => {
+                self.commit_time(stamp.commit_time);
+                if let Some(table) = self.get(stamp.table) {
+                    table.admission.lock().replay(stamp);
+                    table.retained.lock().extend_to(stamp.offsets.end);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends recovery. Memory tables are empty, so their offsets belong to a new identity; so do
+    /// those of every table if records were lost.
+    pub(crate) fn restart(&self, lost_records: bool, random: &mut fastrand::Rng) {
+        for table in self.all().into_iter().filter(|table| lost_records || !table.durable) {
+            let mut state = TableState { identity: Identity(random.u64(..)), ..table.state() };
+            if state.definition.storage == Some(Storage::Memory) {
+                state.offsets = 0..0;
+                state.writers.forget_rows();
+            }
+            self.insert(state);
+        }
+    }
+
+    fn insert(&self, state: TableState) {
+        let table = Arc::new(Table::new(state, &self.all_tails));
+        let mut tables = self.tables.write();
+        tables.by_name.insert((table.project.clone(), table.subject.clone()), table.id);
+        tables.by_id.insert(table.id, table);
+    }
+
+    fn remove(&self, table: &Table) {
+        let mut tables = self.tables.write();
+        tables.by_id.remove(&table.id);
+        tables.by_name.remove(&(table.project.clone(), table.subject.clone()));
+        drop(tables);
+        table.change(|retained| {
+            retained.dropped = true;
+            retained.evict_while(|_, _| true);
+        });
+        table.subscribers.lock().end_all(&table.dropped());
+    }
+
+    pub(crate) fn apply(&self, note: Note) {
+        let with = |id, change: &mut dyn FnMut(&Table)| self.get(id).map_or((), |t| change(&t));
+        match note {
+            Note::Create(state) => self.insert(*state),
+            Note::Drop(id) => with(id, &mut |table| self.remove(table)),
+            Note::Alter(id, schema) => with(id, &mut |table| {
+                table.change(|kept| Arc::make_mut(&mut kept.definition).schema = schema.clone());
+            }),
+            Note::Trim(id, before) => with(id, &mut |table| table.change(|kept| kept.trim(before))),
+            Note::Claim(id, name, writer) => {
+                with(id, &mut |table| table.admission.lock().writers.claim(&name, writer));
+            }
+            Note::Action(id, key, saved) => with(id, &mut |table| {
+                let actions = &mut table.subscribers.lock().actions;
+                actions.remove(&key);
+                actions.extend(saved.clone().map(|saved| (key.clone(), saved)));
+            }),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Starts and stops the engine, and holds what its parts share.
+
+use std::sync::Arc;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tabletide_log::{Disk, Log, Recovery, Store};
+use tabletide_model::{Result, error};
+
+use crate::catalog::Catalog;
+use crate::committer::{Committer, Queue};
+use crate::{Clock, Push, Session, SystemClock, janitor};
+
+/// How to run an engine.
+#[derive(Clone)]
+pub struct Config {
+    /// Where durable tables go. Without one, all tables are in memory and nothing is kept.
+    pub disk: Option<Arc<dyn Disk>>,
+    /// How to run the log. Its seed is the engine's too.
+    pub log: tabletide_log::Options,
+    /// The wall clock.
+    pub clock: Arc<dyn Clock>,
+    /// How often retention is applied and space is freed.
+    pub tidy_interval: Duration,
+    /// Tables in all projects.
+    pub max_tables: usize,
+    /// Retained rows in a table with a key, each of which takes 16 to 50 bytes of memory.
+    pub max_keys: u64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            disk: None,
+            log: tabletide_log::Options::default(),
+            clock: Arc::new(SystemClock),
+            tidy_interval: Duration::from_secs(1),
+            max_tables: 100_000,
+            max_keys: 100_000_000,
+        }
+    }
+}
+
+pub(crate) struct Shared {
+    pub(crate) catalog: Catalog,
+    pub(crate) store: Option<Arc<Store>>,
+    pub(crate) queue: Queue,
+    pub(crate) clock: Arc<dyn Clock>,
+    pub(crate) random: Mutex<fastrand::Rng>,
+    pub(crate) max_tables: usize,
+    pub(crate) max_keys: u64,
+}
+
+/// The tables of one server. Dropping it commits what is queued, and stops its threads.
+pub struct Engine {
+    shared: Arc<Shared>,
+    /// The janitor stops when the sender is dropped.
+    janitor: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
+    committer: Option<JoinHandle<()>>,
+}
+
+impl Engine {
+    /// Recovers whatever the disk holds.
+    pub fn open(config: Config) -> Result<Self> {
+        let catalog = Catalog::default();
+        let mut random = fastrand::Rng::with_seed(!config.log.seed);
+        let log = config.disk.map(|disk| recover(disk, &config.log, &catalog, &mut random));
+        let log = log.transpose()?;
+        let shared = Arc::new(Shared {
+            catalog,
+            store: log.as_ref().map(|log| log.store().clone()),
+            queue: Queue::default(),
+            clock: config.clock,
+            random: Mutex::new(random),
+            max_tables: config.max_tables,
+            max_keys: config.max_keys,
+        });
+        let mut engine = Self { shared: shared.clone(), janitor: None, committer: None };
+        let committer = Committer::new(shared.clone(), log);
+        engine.committer = Some(spawn("committer", move || committer.run())?);
+        let (stop, stopped) = mpsc::channel();
+        let tidy = move || janitor::run(&shared, config.tidy_interval, &stopped);
+        engine.janitor = Some((stop, spawn("janitor", tidy)?));
+        Ok(engine)
+    }
+
+    /// A session in `project` for a client at `peer`, which is how `status` will name it.
+    pub fn session(&self, project: &str, peer: &str) -> Result<Session> {
+        Session::new(self.shared.clone(), project, peer)
+    }
+
+    /// The pushes that were running when the engine last stopped, for a server to take up.
+    pub fn pushes(&self) -> Vec<Push> {
+        self.shared.catalog.all().iter().flat_map(|table| Push::all(&self.shared, table)).collect()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // A thread that panicked has already said so.
+        if let Some((stop, janitor)) = self.janitor.take() {
+            drop(stop);
+            let _ = janitor.join();
+        }
+        self.shared.queue.close();
+        let _ = self.committer.take().map(JoinHandle::join);
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let spawned = thread::Builder::new().name(name.into()).spawn(work);
+    spawned.map_err(|e| error!(Io, "cannot start the {name} thread: {e}"))
+}
+
+fn recover(
+    disk: Arc<dyn Disk>,
+    options: &tabletide_log::Options,
+    catalog: &Catalog,
+    random: &mut fastrand::Rng,
+) -> Result<Log> {
+    let (mut log, Recovery { damaged, lost_records }) =
+        Log::open(disk, options, |replayed| catalog.replay(replayed))?;
+    catalog.restart(lost_records, random);
+    if lost_records {
+        log.roll(catalog.state())?;
+    }
+    log.store().keep_tables(|id| catalog.get(id).is_some());
+    for table in catalog.all().iter().filter(|table| table.durable) {
+        log.store().release(table.id, table.offsets().start);
+        let damaged = damaged.iter().filter(|stamp| stamp.table == table.id);
+        let missing = log.store().missing(table.id, table.offsets());
+        for offsets in damaged.map(|stamp| stamp.offsets.clone()).chain(missing) {
+            let (subject, first, last) = (&table.subject, offsets.start, offsets.end.max(1) - 1);
+            tracing::error!("table {subject}: offsets {first} to {last} are damaged or missing");
+        }
+    }
+    Ok(log)
+}

@@ -1,0 +1,24 @@
+//! Tables, publishing and subscriptions. There are no sockets here: every door translates its
+//! protocol into calls on a [`Session`], which alone checks names and limits.
+//!
+//! A publish is checked and recoded by its caller's thread. A memory table takes it there and then.
+//! A durable one queues it for the *committer*, the one thread that owns the log, which gives out
+//! offsets, syncs a whole group at once, and only then lets subscribers see the rows.
+
+mod catalog;
+mod chunk;
+mod clock;
+mod committer;
+mod engine;
+mod janitor;
+mod publish;
+mod session;
+mod subscribe;
+mod table;
+mod time;
+
+pub use clock::{Clock, SystemClock};
+pub use engine::{Config, Engine};
+pub use publish::{Publisher, Ticket};
+pub use session::Session;
+pub use subscribe::{Delivery, Event, Handle, Offsets, Push, Subscription};

@@ -1,0 +1,231 @@
+//! The keys of a table's retained rows, for `dedupe_on`.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::{BooleanBuffer, NullBuffer};
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use siphasher::sip128::{Hasher128, SipHasher13};
+use tabletide_log::{Rows, Store};
+use tabletide_model::batch::{Cells, Dictionaries};
+use tabletide_model::{Code, Definition, Offset, Result, Times, random_id, with_codes};
+
+use crate::committer::stopping;
+use crate::engine::Shared;
+use crate::table::Table;
+
+/// Growing one shard at a time keeps the pause short, however many keys there are.
+const SHARDS: usize = 256;
+
+pub(crate) struct Keys {
+    /// Each key column's position, and which symbol column it is, if it is one.
+    columns: Vec<(usize, Option<usize>)>,
+    sets: Sets,
+}
+
+enum Sets {
+    /// One column of up to eight bytes is its own key.
+    Words(KeySet<u64>),
+    /// Any other key is a keyed 128-bit hash, which nobody can aim and chance will not repeat.
+    Hashes(KeySet<[u64; 2]>, SipHasher13),
+}
+
+impl Keys {
+    pub(super) fn new(definition: &Definition) -> Option<Self> {
+        let schema = &definition.schema;
+        let positions = definition.dedupe_on.iter().filter_map(|name| schema.position(name).ok());
+        let columns: Vec<_> =
+            positions.map(|p| (p, schema.symbols().binary_search(&p).ok())).collect();
+        let width = |position: usize| schema.arrow().field(position).data_type().primitive_width();
+        let sets = match columns[..] {
+            [] => return None,
+            [(only, _)] if width(only).is_some_and(|w| w <= 8) => Sets::Words(KeySet::default()),
+            _ => Sets::Hashes(
+                KeySet::default(),
+                SipHasher13::new_with_keys(random_id(), random_id()),
+            ),
+        };
+        Some(Self { columns, sets })
+    }
+
+    /// Takes in the keys of rows that will get offsets from `next` on, and says which are new.
+    /// A row with a null in its key has no key, and always stays.
+    pub(super) fn insert(
+        &mut self,
+        columns: &[ArrayRef],
+        dictionaries: &Dictionaries,
+        next: Offset,
+        earliest: Offset,
+    ) -> BooleanBuffer {
+        let nulls = self.columns.iter().map(|&(position, _)| columns[position].nulls());
+        let nulls = nulls.fold(None, |all, nulls| NullBuffer::union(all.as_ref(), nulls));
+        let nulls = nulls.as_ref();
+        match &mut self.sets {
+            Sets::Words(set) => {
+                set.insert(&words(&columns[self.columns[0].0]), nulls, next, earliest)
+            }
+            Sets::Hashes(set, hasher) => set.insert(
+                &hashes(&self.columns, columns, dictionaries, hasher),
+                nulls,
+                next,
+                earliest,
+            ),
+        }
+    }
+
+    /// Forgets the keys of these rows, which had offsets from `first` on.
+    pub(super) fn remove(
+        &mut self,
+        columns: &[ArrayRef],
+        dictionaries: &Dictionaries,
+        first: Offset,
+    ) {
+        match &mut self.sets {
+            Sets::Words(set) => set.remove(&words(&columns[self.columns[0].0]), first),
+            Sets::Hashes(set, hasher) => {
+                set.remove(&hashes(&self.columns, columns, dictionaries, hasher), first);
+            }
+        }
+    }
+}
+
+fn words(column: &ArrayRef) -> Vec<u64> {
+    match Cells::of(column) {
+        Some(Cells::Fixed(bytes, 8)) => {
+            bytes.as_chunks().0.iter().map(|b| u64::from_le_bytes(*b)).collect()
+        }
+        Some(Cells::Fixed(bytes, width)) => bytes.chunks(width).map(Cells::word).collect(),
+        _ => unreachable!("the column was chosen for its fixed width"),
+    }
+}
+
+fn hashes(
+    key: &[(usize, Option<usize>)],
+    columns: &[ArrayRef],
+    dictionaries: &Dictionaries,
+    hasher: &SipHasher13,
+) -> Vec<[u64; 2]> {
+    let mut hashers = vec![*hasher; columns[0].len()];
+    for &(position, nth_symbol) in key {
+        let column = &columns[position];
+        let rows = hashers.iter_mut().enumerate().filter(|(row, _)| column.is_valid(*row));
+        match (nth_symbol.map(|nth| dictionaries.get(nth)), Cells::of(column)) {
+            (Some(text), _) => with_codes!(column, |codes| {
+                rows.for_each(|(row, hasher)| text.value(codes[row] as usize).hash(hasher))
+            }),
+            (_, Some(cells)) => rows.for_each(|(row, hasher)| cells.get(row).hash(hasher)),
+            _ => rows.for_each(|(row, h)| h.write_u8(column.as_boolean().value(row).into())),
+        }
+    }
+    hashers.iter().map(|hasher| hasher.finish128().as_u64().into()).collect()
+}
+
+/// Keys, each with the offset of its row, so that a trimmed row's key counts for nothing.
+struct KeySet<K> {
+    /// Keys that were each greater than any before, as ids mostly are. They need no hashing.
+    rising: VecDeque<(K, Offset)>,
+    greatest: Option<K>,
+    others: Vec<HashMap<K, Offset>>,
+    sharder: RandomState,
+}
+
+impl<K> Default for KeySet<K> {
+    fn default() -> Self {
+        let others = std::iter::repeat_with(HashMap::default).take(SHARDS).collect();
+        Self { rising: VecDeque::new(), greatest: None, others, sharder: RandomState::default() }
+    }
+}
+
+impl<K: Copy + Ord + Hash> KeySet<K> {
+    fn insert(
+        &mut self,
+        keys: &[K],
+        nulls: Option<&NullBuffer>,
+        mut next: Offset,
+        earliest: Offset,
+    ) -> BooleanBuffer {
+        self.rising.drain(..self.rising.partition_point(|&(_, offset)| offset < earliest));
+        BooleanBuffer::collect_bool(keys.len(), |row| {
+            let new = nulls.is_some_and(|n| n.is_null(row)) || self.add(keys[row], next, earliest);
+            next += u64::from(new);
+            new
+        })
+    }
+
+    #[inline]
+    fn add(&mut self, key: K, offset: Offset, earliest: Offset) -> bool {
+        if self.greatest < Some(key) {
+            self.greatest = Some(key);
+            self.rising.push_back((key, offset));
+            return true;
+        }
+        if self.rising.binary_search_by_key(&key, |rising| rising.0).is_ok() {
+            return false;
+        }
+        let shard = self.shard(key);
+        if shard.len() == shard.capacity() {
+            shard.retain(|_, offset| *offset >= earliest);
+            shard.reserve(shard.len() / 4 + 1);
+        }
+        let held = shard.entry(key).or_insert(offset);
+        *held = if *held < earliest { offset } else { *held };
+        *held == offset
+    }
+
+    fn shard(&mut self, key: K) -> &mut HashMap<K, Offset> {
+        &mut self.others[self.sharder.hash_one(key) as usize % SHARDS]
+    }
+
+    fn remove(&mut self, keys: &[K], first: Offset) {
+        self.rising.truncate(self.rising.partition_point(|&(_, offset)| offset < first));
+        for &key in keys {
+            let shard = self.shard(key);
+            if shard.get(&key).is_some_and(|&offset| offset >= first) {
+                shard.remove(&key);
+            }
+        }
+    }
+}
+
+/// Reads the keys of the rows that were stored before the start. Only the table's publishers wait.
+pub(super) async fn load_keys(shared: &Shared, table: &Arc<Table>) -> Result<()> {
+    let needed = !table.offsets().is_empty() && table.admission.lock().keys.is_some();
+    let Some(store) = shared.store.clone().filter(|_| needed && table.durable) else {
+        return Ok(());
+    };
+    let loading = table.clone();
+    let keys = tokio::task::spawn_blocking(move || read_keys(&store, &loading)).await;
+    table.admission.lock().keys = keys.map_err(|_| stopping())??;
+    Ok(())
+}
+
+fn read_keys(store: &Arc<Store>, table: &Table) -> Result<Option<Keys>> {
+    let definition = table.definition();
+    let Some(mut keys) = Keys::new(&definition) else { return Ok(None) };
+    let (mut reader, mut unread) = (store.reader(table.id, Times::ALL), table.offsets());
+    while !unread.is_empty() {
+        match reader.read(unread.clone()) {
+            Ok(read) => {
+                for Rows { stamp, batch } in read.rows {
+                    // A trimmed row's key may have come again, so it must not be taken in.
+                    let first = stamp.offsets.start.max(unread.start);
+                    let (skip, keep) = (first - stamp.offsets.start, stamp.offsets.end - first);
+                    let columns = batch.unpack(&definition.schema)?;
+                    let kept = columns.iter().map(|c| c.slice(skip as usize, keep as usize));
+                    keys.insert(&kept.collect::<Vec<_>>(), batch.dictionaries(), first, 0);
+                }
+                unread.start = read.scanned;
+            }
+            // Rows that are lost or have just been trimmed may be published again.
+            Err(error) if error.code() == Code::Damaged => {
+                unread.start = error.offsets().map_or(unread.end, |lost| lost.end);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(Some(keys))
+}

@@ -1,0 +1,191 @@
+//! One writer's way into one table.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll};
+
+use tabletide_model::batch::CodeMaps;
+use tabletide_model::{
+    Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Times, WriterOpened,
+    check_name, convert, ensure, error, limits,
+};
+use tokio::sync::oneshot;
+
+use super::Admitted;
+use super::keys::load_keys;
+use crate::catalog::Note;
+use crate::chunk::Chunk;
+use crate::committer::{Committer, stopping};
+use crate::engine::Shared;
+use crate::table::Table;
+
+/// A checked batch, in the table's codes, that has no offsets yet.
+pub(crate) struct Publish {
+    pub(crate) table: Arc<Table>,
+    pub(crate) batch: Batch,
+    pub(crate) symbol_bytes: usize,
+    pub(crate) column_times: Option<Times>,
+    pub(crate) origin: Origin,
+    pub(crate) retry_from: Option<Offset>,
+    pub(crate) named: bool,
+    gate: Arc<Gate>,
+}
+
+/// The first of a publisher's sequence numbers that failed. Those after it are refused too, so
+/// that a writer's stored rows have no hole.
+struct Gate(AtomicU64);
+
+impl Gate {
+    fn refuse(&self, sequence: u64, error: Error) -> Error {
+        self.0.fetch_min(sequence, Ordering::Relaxed);
+        let outcome = error.outcome().unwrap_or(Outcome::NotWritten);
+        error.with_outcome(outcome)
+    }
+}
+
+impl Publish {
+    pub(crate) fn refuse(&self, error: Error) -> Error {
+        self.gate.refuse(self.origin.sequence, error)
+    }
+
+    pub(crate) fn check_gate(&self) -> Result<()> {
+        let open = self.origin.sequence < self.gate.0.load(Ordering::Relaxed);
+        ensure!(open, Closed, "an earlier publish of this writer failed");
+        Ok(())
+    }
+}
+
+/// The answer to a publish, which comes once its rows are safe.
+pub struct Ticket(Answer);
+
+enum Answer {
+    Given(Option<Result<Ack>>),
+    Awaited(oneshot::Receiver<Result<Ack>>),
+}
+
+impl Future for Ticket {
+    type Output = Result<Ack>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<Ack>> {
+        let lost = || Err(stopping().with_outcome(Outcome::Unknown));
+        match &mut self.0 {
+            Answer::Given(answer) => Poll::Ready(answer.take().unwrap_or_else(lost)),
+            Answer::Awaited(answer) => {
+                Pin::new(answer).poll(context).map(|a| a.unwrap_or_else(|_| lost()))
+            }
+        }
+    }
+}
+
+/// Takes one writer's batches, in order.
+pub struct Publisher {
+    shared: Arc<Shared>,
+    table: Arc<Table>,
+    writer: u64,
+    named: bool,
+    maps: CodeMaps,
+    gate: Arc<Gate>,
+}
+
+impl Publisher {
+    pub(crate) async fn open(
+        shared: Arc<Shared>,
+        table: Arc<Table>,
+        OpenWriter { writer, name, resume, .. }: OpenWriter,
+    ) -> Result<(Self, WriterOpened)> {
+        if resume.is_some_and(|id| id != table.id) {
+            return Err(table.dropped());
+        }
+        let named = name.is_some();
+        if let Some(name) = name.filter(|_| resume.is_none()) {
+            check_name("writer", &name, "-./:")?;
+            let table = table.clone();
+            let claim = move |committer: &mut Committer| {
+                table.admission.lock().writers.check_claim(&name)?;
+                committer.commit(vec![Note::Claim(table.id, name, writer)])
+            };
+            shared.queue.run(claim).await?;
+        }
+        table.keys_loaded.get_or_try_init(|| load_keys(&shared, &table)).await?;
+        let opened = WriterOpened {
+            position: table.admission.lock().writers.position(writer),
+            table: table.id,
+            schema: table.definition().schema.clone(),
+            end: table.offsets().end,
+        };
+        let gate = Arc::new(Gate(u64::MAX.into()));
+        Ok((Self { shared, table, writer, named, maps: CodeMaps::default(), gate }, opened))
+    }
+
+    /// Queues a batch, waiting if the disk is behind. After one has failed, so do all later ones.
+    ///
+    /// If the batch may have been published before, `retry_from` is an offset that the table had
+    /// reached before the first attempt.
+    pub async fn publish(
+        &mut self,
+        batch: Batch,
+        origin: Origin,
+        retry_from: Option<Offset>,
+    ) -> Ticket {
+        let sequence = origin.sequence;
+        let answer = match self.prepare(&batch, origin, retry_from) {
+            Ok(publish) if self.table.durable => {
+                drop(batch);
+                return Ticket(Answer::Awaited(self.shared.queue.publish(publish).await));
+            }
+            Ok(publish) => self.append(&publish),
+            Err(error) => Err(error),
+        };
+        Ticket(Answer::Given(Some(answer.map_err(|error| self.gate.refuse(sequence, error)))))
+    }
+
+    fn prepare(
+        &mut self,
+        batch: &Batch,
+        origin: Origin,
+        retry_from: Option<Offset>,
+    ) -> Result<Publish> {
+        ensure!(origin.writer == self.writer, Protocol, "the publish is from another writer");
+        let definition = self.table.definition();
+        let (schema, subject) = (&definition.schema, &self.table.subject);
+        let left_out = schema.columns().get(batch.width()..);
+        if batch.width() == 0 || !left_out.is_some_and(|columns| columns.iter().all(|c| c.added)) {
+            let width = batch.width();
+            return Err(error!(
+                Schema,
+                "the batch has {width} columns, but {subject} has {schema}"
+            ));
+        }
+        if let Some(position) = &origin.position {
+            let most = limits::POSITION_BYTES;
+            ensure!(self.named, Invalid, "only a writer with a name can store a position");
+            ensure!(position.len() <= most, Limit, "a position may have at most {most} bytes");
+        }
+        let columns = batch.unpack(schema)?;
+        for (array, column) in columns.iter().zip(schema.columns()) {
+            convert::check(array, &column.column_type)
+                .map_err(|error| error.within(format_args!("column {:?}", column.name)))?;
+        }
+        let column_times = self.table.time_column.and_then(|time| time.span(&columns));
+        let store = self.shared.store.as_ref().filter(|_| self.table.durable);
+        let segment = store.map_or(0, |store| store.newest_segment());
+        let (batch, symbol_bytes) =
+            self.table.symbols.lock().recode(schema, (batch, columns), &mut self.maps, segment)?;
+        let (table, named, gate) = (self.table.clone(), self.named, self.gate.clone());
+        Ok(Publish { table, batch, symbol_bytes, column_times, origin, retry_from, named, gate })
+    }
+
+    /// A memory table has nothing to wait for.
+    fn append(&self, publish: &Publish) -> Result<Ack> {
+        let mut admission = self.table.admission.lock();
+        Ok(match admission.admit(publish, &self.shared)? {
+            Admitted::Retry(ack) => ack,
+            Admitted::New(rows, ack) => {
+                admission.writers.store_position(&rows.stamp.origin);
+                self.table.change(|retained| retained.push(Chunk::new(rows, publish.symbol_bytes)));
+                ack
+            }
+        })
+    }
+}

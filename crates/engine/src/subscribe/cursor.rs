@@ -1,0 +1,150 @@
+//! Reads a table in order, from its tail if it can and from the log if it must. It holds no queue,
+//! so a subscriber that falls behind costs nobody else anything.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tabletide_log::{Read, Reader, Store};
+use tabletide_model::{Offset, Result, Times};
+use tokio::task::JoinHandle;
+
+use crate::chunk::Chunk;
+use crate::committer::stopping;
+use crate::table::{Retained, Table};
+
+pub(super) struct Cursor {
+    table: Arc<Table>,
+    store: Option<Arc<Store>>,
+    /// The next row, and the row before which it stops.
+    pub(super) unread: Range<Offset>,
+    wanted: Times,
+    /// How much of the tail one step takes.
+    step_bytes: u64,
+    /// A read of the log from the next row. It is begun while the last rows are being sent.
+    reading: Option<JoinHandle<(Reader, Result<Read>)>>,
+}
+
+pub(super) enum Step {
+    /// Chunks, of whose rows those at these offsets are new; and whether that is all there is.
+    Rows(Vec<Arc<Chunk>>, Range<Offset>, bool),
+    /// Rows that were trimmed before they were read.
+    Gap(Range<Offset>),
+    /// There is nothing new.
+    CaughtUp,
+}
+
+/// Where the next row is.
+enum Place {
+    /// With the others up to this offset.
+    Trimmed(Offset),
+    /// With the others up to this offset.
+    Log(Offset),
+    Tail,
+    Future,
+}
+
+impl Cursor {
+    pub(super) fn new(
+        table: Arc<Table>,
+        store: Option<Arc<Store>>,
+        unread: Range<Offset>,
+        wanted: Times,
+        step_bytes: u64,
+    ) -> Self {
+        table.retained.lock().cursors += 1;
+        Self { table, store, unread, wanted, step_bytes, reading: None }
+    }
+
+    /// Waits only for the disk. If it is cancelled, nothing is lost.
+    pub(super) async fn step(&mut self) -> Result<Step> {
+        loop {
+            if let Some(step) = self.step_in_memory()? {
+                self.reading = None;
+                return Ok(step);
+            }
+            let Some(reading) = &mut self.reading else { return Err(stopping()) };
+            let (reader, read) = reading.await.map_err(|_| stopping())?;
+            self.reading = None;
+            let retained = self.table.retained.lock();
+            // Rows may have been trimmed or dropped under the read, which the next turn reports.
+            if retained.dropped || matches!(self.place(&retained), Place::Trimmed(_)) {
+                continue;
+            }
+            let read = read.map_err(|e| e.within(format_args!("table {}", self.table.subject)))?;
+            // The log has a group a moment before subscribers may see it.
+            let end = read.scanned.min(self.unread.end).min(retained.offsets.end);
+            let offsets = std::mem::replace(&mut self.unread.start, end)..end;
+            if let Place::Log(end) = self.place(&retained) {
+                self.reading = Some(read_ahead(reader, self.unread.start..end));
+            }
+            let caught_up = end == retained.offsets.end;
+            drop(retained);
+            let rows = read.rows.into_iter().filter(|rows| rows.stamp.offsets.start < end);
+            let chunks = rows.map(|rows| Arc::new(Chunk::new(rows, 0))).collect();
+            return Ok(Step::Rows(chunks, offsets, caught_up));
+        }
+    }
+
+    fn place(&self, retained: &Retained) -> Place {
+        let (next, Range { start, end }) = (self.unread.start, retained.offsets.clone());
+        let tail_start = retained.tail.front().map_or(end, |oldest| oldest.offsets.start);
+        match next {
+            _ if next >= end.min(self.unread.end) => Place::Future,
+            _ if next < start => Place::Trimmed(start.min(self.unread.end)),
+            _ if next < tail_start => Place::Log(tail_start.min(self.unread.end)),
+            _ => Place::Tail,
+        }
+    }
+
+    /// `None` if the next row is only in the log, which is then being read.
+    fn step_in_memory(&mut self) -> Result<Option<Step>> {
+        let retained = self.table.retained.lock();
+        if retained.dropped {
+            return Err(self.table.dropped());
+        }
+        let next = self.unread.start;
+        match self.place(&retained) {
+            Place::Future => Ok(Some(Step::CaughtUp)),
+            Place::Trimmed(end) => {
+                self.unread.start = end;
+                Ok(Some(Step::Gap(next..end)))
+            }
+            Place::Log(end) => {
+                if let (None, Some(store)) = (&self.reading, &self.store) {
+                    self.reading =
+                        Some(read_ahead(store.reader(self.table.id, self.wanted), next..end));
+                }
+                Ok(None)
+            }
+            Place::Tail => {
+                let (mut chunks, mut bytes) = (Vec::new(), 0);
+                let first = retained.tail.partition_point(|chunk| chunk.offsets.end <= next);
+                for chunk in retained.tail.range(first..) {
+                    self.unread.start = chunk.offsets.end.min(self.unread.end);
+                    let wanted = chunk.times.meet(self.wanted);
+                    chunks.extend(wanted.then(|| chunk.clone()));
+                    // Passing a chunk by is cheap, but not free, and the table is locked.
+                    bytes += if wanted { chunk.bytes } else { 64 };
+                    if bytes >= self.step_bytes || self.unread.is_empty() {
+                        break;
+                    }
+                }
+                let end = self.unread.start;
+                Ok(Some(Step::Rows(chunks, next..end, end == retained.offsets.end)))
+            }
+        }
+    }
+}
+
+fn read_ahead(mut reader: Reader, offsets: Range<Offset>) -> JoinHandle<(Reader, Result<Read>)> {
+    tokio::task::spawn_blocking(move || {
+        let read = reader.read(offsets);
+        (reader, read)
+    })
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        self.table.retained.lock().cursors -= 1;
+    }
+}

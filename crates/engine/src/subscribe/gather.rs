@@ -1,0 +1,148 @@
+//! Builds deliveries from the chosen rows of chunks. A delivery has a fixed cost, so a subscriber
+//! that is behind gets rows from many chunks in one.
+
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::ScalarBuffer;
+use arrow_select::interleave::interleave;
+use tabletide_model::{Batch, Nanos, Offset, Result, Schema};
+
+use crate::chunk::Chunk;
+use crate::time::TimeColumn;
+
+/// Rows for one subscriber.
+pub struct Delivery {
+    /// At least one row. It may have more columns than the subscription, or fewer.
+    pub batch: Batch,
+    /// Each row's own offset.
+    pub offsets: Offsets,
+    /// Each row's time, if that was asked for.
+    pub times: Option<ScalarBuffer<Nanos>>,
+}
+
+/// The offsets of a delivery's rows.
+pub enum Offsets {
+    /// One after another, from this one.
+    From(Offset),
+    /// One for each row.
+    Each(ScalarBuffer<Offset>),
+}
+
+impl Delivery {
+    /// The offset after that of its last row.
+    pub fn end(&self) -> Offset {
+        match &self.offsets {
+            Offsets::From(first) => first + self.batch.rows() as u64,
+            Offsets::Each(each) => each[each.len() - 1] + 1,
+        }
+    }
+}
+
+/// What a subscriber's deliveries hold besides their offsets.
+pub(super) struct Shape {
+    pub(super) table: Schema,
+    /// The positions of the chosen columns, if not all are chosen.
+    pub(super) columns: Option<Vec<usize>>,
+    pub(super) time_column: Option<TimeColumn>,
+    pub(super) with_times: bool,
+}
+
+impl Shape {
+    pub(super) fn times(&self, chunk: &Chunk) -> Result<Vec<Nanos>> {
+        Ok(match self.time_column {
+            Some(column) => column.read(chunk.columns(&self.table)?),
+            None => vec![chunk.commit_time; chunk.batch.rows()],
+        })
+    }
+
+    /// Packs the chosen columns of chunks that [join](Batch::joins), as `take` makes each.
+    fn pack(
+        &self,
+        chunks: &[&Chunk],
+        take: impl Fn(&[&dyn Array]) -> Result<ArrayRef>,
+        rows: usize,
+    ) -> Result<Batch> {
+        let sources: Vec<_> =
+            chunks.iter().map(|c| c.columns(&self.table)).collect::<Result<_>>()?;
+        let column = |position: usize| match position < sources[0].len() {
+            true => take(&sources.iter().map(|s| s[position].as_ref()).collect::<Vec<_>>()),
+            false => Ok(Batch::nulls(&self.table.columns()[position], rows)),
+        };
+        let all = chunks.iter().map(|chunk| chunk.batch.dictionaries());
+        let fullest =
+            all.max_by_key(|dictionaries| dictionaries.symbols()).expect("there is a chunk");
+        let (columns, dictionaries): (Result<Vec<_>>, _) = match &self.columns {
+            None => ((0..sources[0].len()).map(column).collect(), fullest.clone()),
+            Some(chosen) => {
+                let nths = chosen.iter().filter_map(|p| self.table.symbols().binary_search(p).ok());
+                (chosen.iter().copied().map(column).collect(), fullest.project(nths))
+            }
+        };
+        Ok(Batch::pack(&columns?, dictionaries))
+    }
+}
+
+pub(super) struct Gather<'a> {
+    shape: &'a Shape,
+    done: Vec<Delivery>,
+    /// The delivery being gathered: its chunks, and the chunk and row of each of its rows.
+    chunks: Vec<&'a Chunk>,
+    rows: Vec<(usize, usize)>,
+    times: Vec<Nanos>,
+}
+
+impl<'a> Gather<'a> {
+    pub(super) fn new(shape: &'a Shape) -> Self {
+        Self { shape, done: Vec::new(), chunks: Vec::new(), rows: Vec::new(), times: Vec::new() }
+    }
+
+    /// Adds a chunk as a delivery of its own: the stored bytes, unless columns were chosen.
+    pub(super) fn whole(&mut self, chunk: &Chunk) -> Result<()> {
+        self.flush()?;
+        let (shape, rows) = (self.shape, chunk.batch.rows());
+        let batch = match shape.columns {
+            Some(_) => shape.pack(&[chunk], |only| Ok(only[0].slice(0, rows)), rows)?,
+            None => chunk.batch.clone(),
+        };
+        let times = shape.with_times.then(|| shape.times(chunk)).transpose()?.map(Into::into);
+        self.done.push(Delivery { batch, offsets: Offsets::From(chunk.offsets.start), times });
+        Ok(())
+    }
+
+    pub(super) fn some(&mut self, chunk: &'a Chunk, rows: &[u32]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        if self.chunks.first().is_some_and(|first| !first.batch.joins(&chunk.batch)) {
+            self.flush()?;
+        }
+        self.rows.extend(rows.iter().map(|&row| (self.chunks.len(), row as usize)));
+        self.chunks.push(chunk);
+        if self.shape.with_times {
+            let times = self.shape.times(chunk)?;
+            self.times.extend(rows.iter().map(|&row| times[row as usize]));
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let (Some(first), Some(last)) = (self.rows.first(), self.rows.last()) else {
+            return Ok(());
+        };
+        let offset = |&(chunk, row): &(usize, usize)| self.chunks[chunk].offsets.start + row as u64;
+        let offsets = match offset(last) - offset(first) + 1 == self.rows.len() as u64 {
+            true => Offsets::From(offset(first)),
+            false => Offsets::Each(self.rows.iter().map(offset).collect()),
+        };
+        let take = |arrays: &[&dyn Array]| Ok(interleave(arrays, &self.rows)?);
+        let batch = self.shape.pack(&self.chunks, take, self.rows.len())?;
+        let times = self.shape.with_times.then(|| std::mem::take(&mut self.times).into());
+        self.done.push(Delivery { batch, offsets, times });
+        self.chunks.clear();
+        self.rows.clear();
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self) -> Result<Vec<Delivery>> {
+        self.flush().map(|()| self.done)
+    }
+}

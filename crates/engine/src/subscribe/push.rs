@@ -1,0 +1,131 @@
+//! A push: a subscription that the server keeps on behalf of a receiver, and dials out to deliver.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tabletide_model::{
+    Position, PublishTable, Result, Selection, Start, Stop, Subject, Subscribe, Subscribed, ensure,
+};
+
+use super::select::Selector;
+use super::subscribers::PushSettings;
+use super::subscription::locate;
+use super::{ActionKey, Saved, Subscription};
+use crate::engine::Shared;
+use crate::table::Table;
+
+/// A push that has been recorded. Running it is the server's job.
+pub struct Push {
+    shared: Arc<Shared>,
+    table: Arc<Table>,
+    key: ActionKey,
+    id: u64,
+    settings: PushSettings,
+}
+
+impl Push {
+    /// `None` if it existed already, and the request allows that.
+    pub(crate) async fn add(
+        shared: &Arc<Shared>,
+        table: &Arc<Table>,
+        request: PublishTable,
+        address: SocketAddr,
+    ) -> Result<Option<Self>> {
+        let PublishTable { receiver, action, start, filter, allow_exists, reset_offset, .. } =
+            request;
+        let key = ActionKey::push(receiver, action.as_deref())?;
+        let settings = PushSettings { filter, reset_offset, address };
+        let id = shared.random.lock().u64(..);
+        let push = Self { shared: shared.clone(), table: table.clone(), key, id, settings };
+        let request = Subscribe { start, ..push.request(None) };
+        Selector::new(&table.definition(), &request.selection, false)?;
+        {
+            let mut subscribers = table.subscribers.lock();
+            if subscribers.actions.contains_key(&push.key) {
+                ensure!(
+                    allow_exists,
+                    SubscriptionExists,
+                    "{} already has a {}",
+                    table.subject,
+                    push.key
+                );
+                return Ok(None);
+            }
+            subscribers.admit(table, Some(&push.key), id, false)?;
+            let position =
+                Position { identity: table.identity, offset: locate(table, &request, None)?.0 };
+            let saved =
+                Saved { position, holder: id, held: true, push: Some(push.settings.clone()) };
+            subscribers.save(push.key.clone(), saved);
+        }
+        let saving = table.clone();
+        shared.queue.run(|committer| committer.save(saving)).await.inspect_err(|_| {
+            let _ = table.subscribers.lock().unsubscribe(table, Some(push.key.clone()), true);
+        })?;
+        Ok(Some(push))
+    }
+
+    pub(crate) fn all(shared: &Arc<Shared>, table: &Arc<Table>) -> Vec<Self> {
+        let push = |(key, saved): (&ActionKey, &Saved)| {
+            let (shared, table, settings) = (shared.clone(), table.clone(), saved.push.clone()?);
+            Some(Self { shared, table, key: key.clone(), id: saved.holder, settings })
+        };
+        table.subscribers.lock().actions.iter().filter_map(push).collect()
+    }
+
+    fn request(&self, resume: Option<Position>) -> Subscribe {
+        Subscribe {
+            subject: self.table.subject.clone(),
+            action: self.key.action.clone(),
+            start: Start::Latest,
+            stop: Stop::Never,
+            reset_offset: self.settings.reset_offset,
+            selection: Selection { filter: self.settings.filter.clone(), ..Selection::default() },
+            with_times: false,
+            subscriber: self.id,
+            resume,
+        }
+    }
+
+    /// The number by which a receiver knows it when it comes back.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The table.
+    pub fn subject(&self) -> &Subject {
+        &self.table.subject
+    }
+
+    /// Its action, if it has one.
+    pub fn action(&self) -> Option<&str> {
+        self.key.action.as_deref()
+    }
+
+    /// Where to dial.
+    pub fn address(&self) -> SocketAddr {
+        self.settings.address
+    }
+
+    /// Whether it has not been stopped, nor its table dropped.
+    pub fn exists(&self) -> bool {
+        self.table.subscribers.lock().actions.get(&self.key).is_some_and(|s| s.holder == self.id)
+    }
+
+    /// Says in `status` why it is not getting on.
+    pub fn set_trouble(&self, trouble: String) {
+        let mut subscribers = self.table.subscribers.lock();
+        if subscribers.actions.contains_key(&self.key) {
+            subscribers.trouble.insert(self.key.clone(), trouble);
+        }
+    }
+
+    /// Subscribes from where the receiver says it is, or else from the saved position.
+    pub async fn subscribe(&self, resume: Option<Position>) -> Result<(Subscription, Subscribed)> {
+        let request = self.request(resume.filter(|resume| resume.identity == self.table.identity));
+        let (key, peer) = (Some(self.key.clone()), self.address().to_string().into());
+        let opened = Subscription::open(&self.shared, &self.table, key, &request, &peer).await?;
+        self.table.subscribers.lock().trouble.remove(&self.key);
+        Ok(opened)
+    }
+}

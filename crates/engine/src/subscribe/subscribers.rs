@@ -1,0 +1,263 @@
+//! Who is subscribed to a table, and the positions that are saved for them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use tabletide_model::{
+    Endpoint, Error, Filter, Offset, Position, Result, SubscriptionInfo, check_name, ensure, error,
+};
+use tokio::sync::SetOnce;
+
+use crate::table::Table;
+
+/// Saved positions on one table.
+const ACTIONS: usize = 65_536;
+/// How many unsubscribed subscribers without an action are remembered, to be told so on return.
+const UNSUBSCRIBED: usize = 16_384;
+
+/// What a position is saved under. Part of the stored format.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ActionKey {
+    /// Only a push can do without one.
+    pub(crate) action: Option<String>,
+    pub(crate) receiver: Option<Endpoint>,
+}
+
+impl ActionKey {
+    pub(crate) fn named(action: &str) -> Result<Self> {
+        check_name("action", action, "")?;
+        Ok(Self { action: Some(action.into()), receiver: None })
+    }
+
+    pub(crate) fn push(mut receiver: Endpoint, action: Option<&str>) -> Result<Self> {
+        receiver.host.make_ascii_lowercase();
+        let action = action.map(Self::named).transpose()?.and_then(|key| key.action);
+        Ok(Self { action, receiver: Some(receiver) })
+    }
+}
+
+impl fmt::Display for ActionKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.receiver, &self.action) {
+            (Some(receiver), Some(action)) => write!(f, "push {action} to {receiver}"),
+            (Some(receiver), None) => write!(f, "push to {receiver}"),
+            (None, action) => write!(f, "action {}", action.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+/// Part of the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Saved {
+    /// The row after the last that was processed.
+    pub(crate) position: Position,
+    /// The subscriber that had it last, and whether it may come back.
+    pub(crate) holder: u64,
+    pub(crate) held: bool,
+    pub(crate) push: Option<PushSettings>,
+}
+
+/// Part of the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct PushSettings {
+    pub(crate) filter: Option<Filter>,
+    pub(crate) reset_offset: bool,
+    /// The address that the caller was allowed to have dialled.
+    pub(crate) address: std::net::SocketAddr,
+}
+
+pub(crate) type Actions = BTreeMap<ActionKey, Saved>;
+
+/// A subscriber that is connected.
+pub(super) struct Live {
+    pub(super) subscriber: u64,
+    pub(super) key: Option<ActionKey>,
+    pub(super) peer: Arc<str>,
+    /// The next row to be sent.
+    pub(super) sent: AtomicU64,
+    pub(super) ended: SetOnce<Error>,
+}
+
+/// Changes to `actions` take effect at once, and are logged from `unsaved` afterwards.
+#[derive(Default)]
+pub(crate) struct Subscribers {
+    pub(crate) actions: Actions,
+    pub(crate) unsaved: BTreeSet<ActionKey>,
+    pub(super) live: HashMap<u64, Arc<Live>>,
+    /// Why each push that is not getting on is not.
+    pub(super) trouble: BTreeMap<ActionKey, String>,
+    unsubscribed: VecDeque<u64>,
+}
+
+fn unsubscribed(table: &Table) -> Error {
+    error!(Closed, "the subscription to {} was unsubscribed", table.subject)
+}
+
+impl Subscribers {
+    pub(crate) fn new(actions: Actions) -> Self {
+        Self { actions, ..Self::default() }
+    }
+
+    pub(crate) fn take_unsaved(&mut self) -> impl Iterator<Item = (ActionKey, Option<Saved>)> {
+        let keys = std::mem::take(&mut self.unsaved).into_iter();
+        keys.map(|key| (key.clone(), self.actions.get(&key).cloned()))
+    }
+
+    /// Checks that a subscriber may begin, or come back, and returns its saved position.
+    pub(super) fn admit(
+        &self,
+        table: &Table,
+        key: Option<&ActionKey>,
+        subscriber: u64,
+        returning: bool,
+    ) -> Result<Option<Position>> {
+        let Some(key) = key else {
+            let gone = returning && self.unsubscribed.contains(&subscriber);
+            return if gone { Err(unsubscribed(table)) } else { Ok(None) };
+        };
+        let saved = self.actions.get(key);
+        let other = saved.filter(|saved| saved.holder != subscriber);
+        let subject = &table.subject;
+        if let Some(other) =
+            other.filter(|other| returning || self.live.contains_key(&other.holder))
+        {
+            let at =
+                self.live.get(&other.holder).map_or(String::new(), |l| format!(" at {}", l.peer));
+            return Err(error!(
+                SubscriptionExists,
+                "another subscriber{at} has {key} on {subject}; unsubscribe it, or use another name"
+            ));
+        }
+        if returning && !saved.is_some_and(|saved| saved.held) {
+            return Err(unsubscribed(table));
+        }
+        let fits = saved.is_some() || self.actions.len() < ACTIONS;
+        ensure!(fits, Limit, "a table may have at most {ACTIONS} saved positions");
+        Ok(saved.map(|saved| saved.position))
+    }
+
+    pub(super) fn save(&mut self, key: ActionKey, saved: Saved) {
+        self.actions.insert(key.clone(), saved);
+        self.unsaved.insert(key);
+    }
+
+    /// Adds a subscriber, in place of any earlier connection of the same one.
+    pub(super) fn attach(&mut self, live: Arc<Live>) {
+        self.end(live.subscriber, &error!(Closed, "the subscriber has connected again"));
+        self.live.insert(live.subscriber, live);
+    }
+
+    fn end(&mut self, subscriber: u64, why: &Error) {
+        if let Some(live) = self.live.remove(&subscriber) {
+            let _ = live.ended.set(why.clone());
+        }
+    }
+
+    pub(crate) fn end_all(&mut self, why: &Error) {
+        self.live.drain().for_each(|(_, live)| drop(live.ended.set(why.clone())));
+        *self = Self::default();
+    }
+
+    /// Moves a position on behalf of its holder. Returns whether it moved.
+    pub(super) fn advance(
+        &mut self,
+        table: &Table,
+        key: &ActionKey,
+        holder: u64,
+        to: Offset,
+    ) -> bool {
+        let to = to.min(table.offsets().end);
+        let own = |saved: &&mut Saved| {
+            saved.holder == holder && saved.position.identity == table.identity
+        };
+        let Some(saved) = self.actions.get_mut(key).filter(own) else { return false };
+        let moved = std::mem::replace(&mut saved.position.offset, to) != to;
+        if moved && !self.unsaved.contains(key) {
+            self.unsaved.insert(key.clone());
+        }
+        moved
+    }
+
+    pub(crate) fn release(
+        &mut self,
+        table: &Table,
+        key: ActionKey,
+        subscriber: u64,
+        processed: Offset,
+    ) {
+        self.end(subscriber, &unsubscribed(table));
+        self.advance(table, &key, subscriber, processed);
+    }
+
+    pub(crate) fn unsubscribe(
+        &mut self,
+        table: &Table,
+        key: Option<ActionKey>,
+        remove: bool,
+    ) -> Result<()> {
+        let subject = &table.subject;
+        let Some(key) = key else {
+            let unnamed = self.live.values().filter(|live| live.key.is_none());
+            let unnamed: Vec<_> = unnamed.map(|live| live.subscriber).collect();
+            ensure!(
+                !unnamed.is_empty(),
+                NoSuchSubscription,
+                "{subject} has no subscription without an action; name the action"
+            );
+            unnamed.iter().for_each(|&subscriber| self.end(subscriber, &unsubscribed(table)));
+            self.unsubscribed.extend(unnamed);
+            self.unsubscribed.drain(..self.unsubscribed.len().saturating_sub(UNSUBSCRIBED));
+            return Ok(());
+        };
+        let saved = self.actions.remove(&key);
+        let saved = saved.ok_or_else(|| error!(NoSuchSubscription, "{subject} has no {key}"))?;
+        self.end(saved.holder, &unsubscribed(table));
+        self.trouble.remove(&key);
+        self.actions.extend((!remove).then(|| (key.clone(), Saved { held: false, ..saved })));
+        self.unsaved.insert(key);
+        Ok(())
+    }
+
+    pub(crate) fn check_trim(&self, table: &Table, before: Offset) -> Result<()> {
+        for (key, Saved { position: Position { identity, offset }, .. }) in &self.actions {
+            ensure!(
+                *identity != table.identity || *offset >= before,
+                PositionInTheWay,
+                "{key} has only reached offset {offset} of {}; unsubscribe it, or force the trim",
+                table.subject
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn describe(&self, table: &Table) -> Vec<SubscriptionInfo> {
+        let offsets = table.offsets();
+        let info = |offset: Offset, live: Option<&Arc<Live>>| SubscriptionInfo {
+            subject: table.subject.clone(),
+            action: None,
+            peer: live.map(|live| live.peer.to_string()),
+            push: None,
+            offset,
+            lag: offsets.end.saturating_sub(offset.max(offsets.start)),
+            trouble: None,
+        };
+        let named = self.actions.iter().map(|(key, saved)| {
+            let stale = (saved.position.identity != table.identity)
+                .then(|| "the table has been emptied since the position was saved".into());
+            SubscriptionInfo {
+                action: key.action.clone(),
+                push: key.receiver.clone(),
+                trouble: self.trouble.get(key).cloned().or(stale),
+                ..info(saved.position.offset, self.live.get(&saved.holder))
+            }
+        });
+        let unnamed = self.live.values().filter(|live| live.key.is_none());
+        named
+            .chain(unnamed.map(|live| info(live.sent.load(Ordering::Relaxed), Some(live))))
+            .collect()
+    }
+}
