@@ -1,0 +1,317 @@
+//! The client, and its calls that are one request and one answer.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use arrow_array::RecordBatch;
+use parking_lot::Mutex;
+use tabletide_model::{
+    Ack, Column, Definition, Endpoint, Filter, Identity, Offset, PublishTable, Result, Start,
+    Status, Subject, TableInfo, ensure,
+};
+use tabletide_wire::{Answer, Call, Inbox, Message, Outbox};
+
+use crate::link::{Backoff, Link, is_lost, unexpected};
+use crate::publish::Connection;
+use crate::subscribe::Control;
+use crate::transport::{Tcp, Transport};
+use crate::{
+    Handler, Handling, Replay, ReplayOptions, SubscribeOptions, Subscription, Writer, WriterOptions,
+};
+
+/// Connections that are kept for later calls.
+const IDLE_CONNECTIONS: usize = 128;
+
+/// How a client behaves.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The project of every table that it names.
+    pub project: String,
+    /// The zone of published times that have none, for columns that have one, and the reverse.
+    pub zone: Option<String>,
+    /// How long a call tries to reach a server that is away.
+    pub connect_timeout: Duration,
+    /// How long a publish may go unacknowledged, reconnecting meanwhile, before it fails.
+    pub publish_timeout: Duration,
+    /// How long a server that owes us something may be silent before the connection is made anew.
+    pub silence_timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            project: "default".into(),
+            zone: None,
+            connect_timeout: Duration::from_secs(2),
+            publish_timeout: Duration::from_secs(30),
+            silence_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+/// The optional arguments of [`Client::publish_table`].
+#[derive(Clone, Debug, Default)]
+pub struct PushOptions {
+    /// Tells this push from others of the same table to the same receiver.
+    pub action: Option<String>,
+    /// Where to start.
+    pub start: Start,
+    /// Only rows whose filter column passes.
+    pub filter: Option<Filter>,
+    /// Whether to leave a push that exists as it is, rather than fail.
+    pub allow_exists: bool,
+    /// Whether to start at the next new row, rather than fail, if the start has been trimmed.
+    pub reset_offset: bool,
+}
+
+/// A client of one project on one server. Clones share it, and any thread may use it.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    transport: Box<dyn Transport>,
+    options: Options,
+    idle: Mutex<Vec<Connection>>,
+    subscriptions: Mutex<Vec<Weak<Control>>>,
+}
+
+impl Client {
+    /// Connects to the first of `HOST:PORT[,…]` that answers.
+    pub fn connect(addresses: &str) -> Result<Self> {
+        Self::connect_with(addresses, Options::default())
+    }
+
+    /// As [`connect`](Self::connect), with options.
+    pub fn connect_with(addresses: &str, options: Options) -> Result<Self> {
+        Self::over(Tcp::new(addresses)?, options)
+    }
+
+    /// Connects over any transport.
+    pub fn over(transport: impl Transport + 'static, options: Options) -> Result<Self> {
+        tabletide_model::check_name("project", &options.project, "-.")?;
+        let (transport, idle, subscriptions) =
+            (Box::new(transport), <_>::default(), <_>::default());
+        let client = Self(Arc::new(Shared { transport, options, idle, subscriptions }));
+        client.put_back(Connection::new(client.dial()?));
+        Ok(client)
+    }
+
+    /// How it behaves.
+    pub fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// One attempt at a new connection.
+    pub(crate) fn dial_once(&self) -> Result<Link> {
+        let (Shared { transport, options, .. }, mut outbox) = (&*self.0, Outbox::dialling());
+        outbox.push(&Message::Hello { project: options.project.clone() });
+        let mut link =
+            Link::new(transport.dial()?, Inbox::dialling(), outbox, options.silence_timeout)?;
+        link.flush().map(|()| link)
+    }
+
+    pub(crate) fn dial(&self) -> Result<Link> {
+        let (began, mut backoff) = (Instant::now(), Backoff::default());
+        loop {
+            match self.dial_once() {
+                Err(error)
+                    if is_lost(&error) && began.elapsed() < self.options().connect_timeout =>
+                {
+                    std::thread::sleep(backoff.next());
+                }
+                other => return other,
+            }
+        }
+    }
+
+    pub(crate) fn idle_connection(&self) -> Option<Connection> {
+        std::iter::from_fn(|| self.0.idle.lock().pop()).find(|idle| !idle.link.is_stale())
+    }
+
+    pub(crate) fn put_back(&self, connection: Connection) {
+        let mut idle = self.0.idle.lock();
+        if idle.len() < IDLE_CONNECTIONS {
+            idle.push(connection);
+        }
+    }
+
+    fn call(&self, call: Call) -> Result<Answer> {
+        self.call_over(call, Self::dial)
+    }
+
+    pub(crate) fn call_over(&self, call: Call, dial: fn(&Self) -> Result<Link>) -> Result<Answer> {
+        let mut connection =
+            self.idle_connection().map_or_else(|| dial(self).map(Connection::new), Ok)?;
+        let answer = connection.link.call(call, None)?;
+        self.put_back(connection);
+        answer
+    }
+
+    fn table_call(&self, call: Call) -> Result<TableInfo> {
+        let Answer::Table(table) = self.call(call)? else { return Err(unexpected()) };
+        Ok(table)
+    }
+
+    /// Makes a table. It is an error if one of that name exists.
+    pub fn create_table(&self, table: &str, definition: Definition) -> Result<TableInfo> {
+        self.table_call(Call::CreateTable { subject: table.parse()?, definition, exist_ok: false })
+    }
+
+    /// Makes a table, unless one that was made in the same way exists.
+    pub fn ensure_table(&self, table: &str, definition: Definition) -> Result<TableInfo> {
+        self.table_call(Call::CreateTable { subject: table.parse()?, definition, exist_ok: true })
+    }
+
+    /// Adds a column at the end. Earlier rows, and publishers that leave it out, give null.
+    /// Writers and subscriptions that are open keep the columns that they had.
+    pub fn add_column(&self, table: &str, column: Column) -> Result<TableInfo> {
+        self.table_call(Call::AddColumn { subject: table.parse()?, column })
+    }
+
+    /// Deletes the rows before an offset. Only with `force` may that pass a saved position.
+    pub fn trim(&self, table: &str, before: Offset, force: bool) -> Result<TableInfo> {
+        self.table_call(Call::Trim { subject: table.parse()?, before, force, identity: None })
+    }
+
+    /// As [`trim`](Self::trim), but fails if the table's offsets no longer belong to `identity`.
+    #[cfg(feature = "archive")]
+    pub(crate) fn trim_same(
+        &self,
+        table: &str,
+        identity: Identity,
+        before: Offset,
+        force: bool,
+    ) -> Result<TableInfo> {
+        self.table_call(Call::Trim {
+            subject: table.parse()?,
+            before,
+            force,
+            identity: Some(identity),
+        })
+    }
+
+    /// Deletes a table with its rows and saved positions, and ends its subscriptions.
+    pub fn drop_table(&self, table: &str) -> Result<()> {
+        self.table_call(Call::DropTable(table.parse()?)).map(drop)
+    }
+
+    /// One table as it stands.
+    pub fn table(&self, table: &str) -> Result<TableInfo> {
+        self.table_call(Call::Table(table.parse()?))
+    }
+
+    /// The project's tables, by name.
+    pub fn tables(&self) -> Result<Vec<TableInfo>> {
+        self.status().map(|status| status.tables)
+    }
+
+    /// The project's tables, and their subscribers with their lag.
+    pub fn status(&self) -> Result<Status> {
+        let Answer::Status(status) = self.call(Call::Status)? else { return Err(unexpected()) };
+        Ok(status)
+    }
+
+    /// Publishes all the rows or none, and waits until they are safe. Columns match by name.
+    /// An error's [`outcome`](crate::Error::outcome) says whether they may have been written.
+    pub fn publish(&self, table: &str, data: &RecordBatch) -> Result<Ack> {
+        Connection::publish(self, table, data)
+    }
+
+    /// A pipelined writer.
+    pub fn writer(&self, table: &str) -> Result<Writer> {
+        self.writer_with(table, WriterOptions::default())
+    }
+
+    /// As [`writer`](Self::writer), with options.
+    pub fn writer_with(&self, table: &str, options: WriterOptions) -> Result<Writer> {
+        Writer::open(self, table.parse()?, options)
+    }
+
+    /// Subscribes. Every row that is published after this returns will be delivered.
+    pub fn subscribe(&self, table: &str, options: SubscribeOptions) -> Result<Subscription> {
+        let subscription = Subscription::open(self, table.parse()?, options)?;
+        let mut subscriptions = self.0.subscriptions.lock();
+        subscriptions.retain(|control| control.strong_count() > 0);
+        subscriptions.push(Arc::downgrade(subscription.control()));
+        Ok(subscription)
+    }
+
+    /// Subscribes, and gives the deliveries to a handler on a thread of its own.
+    pub fn subscribe_with(
+        &self,
+        table: &str,
+        options: SubscribeOptions,
+        handler: Handler,
+    ) -> Result<Handling> {
+        handler.start(self.subscribe(table, options)?)
+    }
+
+    /// Ends the subscription with this action, wherever it is, or with `None` this client's own
+    /// that have no action. Rows that wait to be handled are dropped, and once this has returned
+    /// no handler starts. `remove_offset` says whether the saved position is deleted.
+    pub fn unsubscribe(
+        &self,
+        table: &str,
+        action: Option<&str>,
+        remove_offset: bool,
+    ) -> Result<()> {
+        let subject: Subject = table.parse()?;
+        let mut own: Vec<_> =
+            self.0.subscriptions.lock().iter().filter_map(Weak::upgrade).collect();
+        own.retain(|control| control.is(&subject, action) && control.stop());
+        own.iter().try_for_each(|control| control.release())?;
+        let Some(action) = action else {
+            ensure!(
+                !own.is_empty(),
+                NoSuchSubscription,
+                "this client has no subscription to {subject} without an action; name the action"
+            );
+            return Ok(());
+        };
+        self.call(Call::Unsubscribe { subject, action: Some(action.into()), remove_offset })
+            .map(drop)
+    }
+
+    /// Ends every client's subscriptions to a table that have no action.
+    pub fn unsubscribe_unnamed(&self, table: &str) -> Result<()> {
+        let call = Call::Unsubscribe { subject: table.parse()?, action: None, remove_offset: true };
+        self.call(call).map(drop)
+    }
+
+    /// Has the server push a table to a [`Receiver`](crate::Receiver), which need not be up yet,
+    /// and returns the table's column names.
+    pub fn publish_table(
+        &self,
+        host: &str,
+        port: u16,
+        table: &str,
+        options: PushOptions,
+    ) -> Result<Vec<String>> {
+        let PushOptions { action, start, filter, allow_exists, reset_offset } = options;
+        let (receiver, subject) = (Endpoint { host: host.into(), port }, table.parse()?);
+        let request =
+            PublishTable { receiver, subject, action, start, filter, allow_exists, reset_offset };
+        let Answer::Columns(schema) = self.call(Call::PublishTable(request))? else {
+            return Err(unexpected());
+        };
+        Ok(schema.columns().iter().map(|column| column.name.clone()).collect())
+    }
+
+    /// Ends a push.
+    pub fn stop_publish_table(
+        &self,
+        host: &str,
+        port: u16,
+        table: &str,
+        action: Option<&str>,
+    ) -> Result<()> {
+        let (receiver, subject) = (Endpoint { host: host.into(), port }, table.parse()?);
+        self.call(Call::StopPublishTable { receiver, subject, action: action.map(Into::into) })
+            .map(drop)
+    }
+
+    /// The rows that the tables have now, merged in order of time.
+    pub fn replay(&self, tables: &[&str], options: ReplayOptions) -> Result<Replay> {
+        Replay::open(self, tables, options)
+    }
+}

@@ -1,0 +1,49 @@
+//! The Rust client of Tabletide, for a server across a socket or an engine in this process.
+//!
+//! Calls block. The calling thread itself writes and reads the socket, so a row crosses no queue
+//! and wakes no other thread on its way.
+//!
+//! ```no_run
+//! use tabletide_client::{Client, Definition, Filter, Start, SubscribeOptions};
+//!
+//! # fn main() -> tabletide_client::Result<()> {
+//! let client = Client::connect("127.0.0.1:8848")?;
+//! let trades = Definition::parse("sym symbol, price float64")?.filter_column("sym");
+//! client.create_table("trades", trades)?;
+//!
+//! let writer = client.writer("trades")?;
+//! writer.write_row(&["AAPL".into(), 1.5.into()])?;
+//! writer.flush()?;
+//!
+//! let options = SubscribeOptions::from(Start::Earliest).filter(Filter::values(["AAPL"]));
+//! for delivery in client.subscribe("trades", options)? {
+//!     println!("{:?}", delivery?.data);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+#[cfg(feature = "archive")]
+mod archive;
+mod client;
+mod keeper;
+mod link;
+mod publish;
+mod subscribe;
+mod transport;
+
+#[cfg(feature = "archive")]
+pub use archive::{ArchiveOptions, Archived};
+pub use arrow_array;
+pub use client::{Client, Options, PushOptions};
+pub use publish::{Writer, WriterOptions, Written};
+pub use subscribe::{
+    Delivery, Handler, Handling, Merged, Offsets, Receiver, Replay, ReplayOptions,
+    SubscribeOptions, Subscription,
+};
+pub use tabletide_model::{
+    Ack, Code, Column, ColumnType, Definition, Endpoint, Error, Filter, Identity, Nanos,
+    OFFSET_COLUMN, Offset, Outcome, Result, Retention, Schema, Start, Status, Stop, Storage,
+    Subject, SubscriptionInfo, TableInfo, Time, Unit, Value,
+};
+pub use transport::Transport;

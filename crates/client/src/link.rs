@@ -1,0 +1,211 @@
+//! One blocking connection. Every way in which it can break is an `Unavailable` error.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tabletide_model::{Code, Error, Result, error};
+use tabletide_wire::{Answer, Call, Frame, Inbox, Message, Outbox};
+
+/// A blocked read or write returns this often, so that deadlines need no system call of their own.
+const SLICE: Duration = Duration::from_millis(50);
+
+pub(crate) fn lost(why: impl std::fmt::Display) -> Error {
+    error!(Unavailable, "the connection was lost: {why}")
+}
+
+pub(crate) fn is_lost(error: &Error) -> bool {
+    error.code() == Code::Unavailable
+}
+
+pub(crate) fn unexpected() -> Error {
+    error!(Protocol, "the other end sent a message that makes no sense here")
+}
+
+fn must_wait(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
+}
+
+/// Waits until one of the sockets can be read, or the time has passed.
+pub(crate) fn wait_readable(sockets: &[BorrowedFd], timeout: Duration) -> bool {
+    let mut fds: Vec<_> = sockets.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    poll(&mut fds, Timespec::try_from(timeout).ok().as_ref()).is_ok_and(|ready| ready > 0)
+}
+
+/// The sending side of a link, which other threads may share.
+#[derive(Clone)]
+pub(crate) struct Socket {
+    socket: Arc<socket2::Socket>,
+    silence: Duration,
+}
+
+impl Socket {
+    /// Sends all, or fails once the other end has taken nothing for too long.
+    pub(crate) fn send(&self, outbox: &mut Outbox) -> Result<()> {
+        let mut stalled = None;
+        while !outbox.is_empty() {
+            match self.write(outbox, 0) {
+                Ok(()) => stalled = None,
+                Err(error) if !must_wait(&error) => return Err(lost(error)),
+                Err(_) if stalled.get_or_insert_with(Instant::now).elapsed() < self.silence => {}
+                Err(_) => return Err(lost("the other end has stopped reading")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends what can go at once. A failure is left for the reader to find.
+    pub(crate) fn offer(&self, outbox: &mut Outbox) {
+        let _ = self.write(outbox, rustix::net::SendFlags::DONTWAIT.bits() as i32);
+    }
+
+    fn write(&self, outbox: &mut Outbox, flags: i32) -> io::Result<()> {
+        #[cfg(target_os = "linux")]
+        let flags = flags | rustix::net::SendFlags::NOSIGNAL.bits() as i32;
+        let written = self.socket.send_vectored_with_flags(&outbox.slices(), flags)?;
+        outbox.advance(written);
+        Ok(())
+    }
+
+    /// Wakes every thread that waits on it.
+    pub(crate) fn shut(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+
+    /// Whether the other end has cut the connection off, even if bytes remain to be read.
+    pub(crate) fn is_cut(&self) -> bool {
+        let mut fds = [PollFd::new(&*self.socket, PollFlags::empty())];
+        poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+}
+
+pub(crate) struct Link {
+    pub(crate) socket: Socket,
+    pub(crate) outbox: Outbox,
+    inbox: Inbox,
+    /// How long reads have waited since anything came.
+    waited: Duration,
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.socket.as_fd()
+    }
+}
+
+impl Link {
+    /// `silence` is how long the other end may keep quiet while we wait for it.
+    pub(crate) fn new(
+        fd: OwnedFd,
+        inbox: Inbox,
+        outbox: Outbox,
+        silence: Duration,
+    ) -> Result<Self> {
+        let socket = socket2::Socket::from(fd);
+        socket
+            .set_read_timeout(Some(SLICE))
+            .and(socket.set_write_timeout(Some(SLICE)))
+            .map_err(lost)?;
+        let socket = Socket { socket: Arc::new(socket), silence };
+        Ok(Self { socket, outbox, inbox, waited: Duration::ZERO })
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        self.socket.send(&mut self.outbox)
+    }
+
+    /// Whether a link on which no answer is owed has been closed by the other end.
+    pub(crate) fn is_stale(&self) -> bool {
+        wait_readable(&[self.as_fd()], Duration::ZERO)
+    }
+
+    /// A frame that has already been received.
+    pub(crate) fn buffered(&mut self) -> Result<Option<Frame>> {
+        self.inbox.frame()
+    }
+
+    /// The next frame, or `None` if it has not come by the deadline.
+    pub(crate) fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Frame>> {
+        loop {
+            if let Some(frame) = self.inbox.frame()? {
+                return Ok(Some(frame));
+            }
+            let began = Instant::now();
+            let left = deadline.map_or(SLICE, |deadline| deadline.saturating_duration_since(began));
+            if (left >= SLICE || wait_readable(&[self.as_fd()], left)) && self.read()? {
+                continue;
+            }
+            self.note_wait(began.elapsed().min(2 * SLICE))?;
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// Only time spent waiting counts as silence, so a slow reader never takes a link for dead.
+    pub(crate) fn note_wait(&mut self, waited: Duration) -> Result<()> {
+        self.waited += waited;
+        match self.waited < self.socket.silence {
+            true => Ok(()),
+            false => Err(lost(format_args!("nothing came for {:?}", self.socket.silence))),
+        }
+    }
+
+    /// For when the other end owes nothing.
+    pub(crate) fn excuse_silence(&mut self) {
+        self.waited = Duration::ZERO;
+    }
+
+    /// Returns whether anything came.
+    fn read(&mut self) -> Result<bool> {
+        let room = self.inbox.room();
+        match self.socket.socket.recv(room.spare_capacity_mut()) {
+            Ok(0) => Err(lost("the other end closed it")),
+            Ok(read) => {
+                // SAFETY: the read has just filled this many bytes after the end.
+                unsafe { room.set_len(room.len() + read) };
+                self.waited = Duration::ZERO;
+                Ok(true)
+            }
+            Err(error) if must_wait(&error) => Ok(false),
+            Err(error) => Err(lost(error)),
+        }
+    }
+
+    /// The next message that is not a heartbeat.
+    pub(crate) fn reply(&mut self, deadline: Option<Instant>) -> Result<Message> {
+        loop {
+            match self.receive(deadline)?.map(|frame| frame.message) {
+                Some(Message::Heartbeat) => {}
+                Some(Message::End(Some(error))) => return Err(error),
+                Some(message) => return Ok(message),
+                None => return Err(error!(Unavailable, "the server did not answer in time")),
+            }
+        }
+    }
+
+    /// The outer error is the link's; the inner is the server's answer.
+    pub(crate) fn call(&mut self, call: Call, deadline: Option<Instant>) -> Result<Result<Answer>> {
+        self.outbox.push(&Message::Call(call.into()));
+        self.flush()?;
+        match self.reply(deadline)? {
+            Message::Answer(answer) => Ok(answer.map(|answer| *answer)),
+            _ => Err(unexpected()),
+        }
+    }
+}
+
+/// Pauses that grow between attempts to reach a server.
+#[derive(Default)]
+pub(crate) struct Backoff(Duration);
+
+impl Backoff {
+    pub(crate) fn next(&mut self) -> Duration {
+        let pause = self.0;
+        self.0 = (2 * pause).clamp(Duration::from_millis(5), Duration::from_millis(250));
+        pause
+    }
+}

@@ -1,0 +1,91 @@
+//! A connection for calls and for publishes that wait, which one thread has at a time.
+
+use std::time::Instant;
+
+use arrow_array::RecordBatch;
+use foldhash::HashMap;
+use tabletide_model::{Ack, Code, Outcome, Result};
+use tabletide_wire::{Message, STREAMS};
+
+use super::stream::{self, Stream};
+use crate::Client;
+use crate::link::{Backoff, Link, is_lost, unexpected};
+
+pub(crate) struct Connection {
+    pub(crate) link: Link,
+    /// By table, as the caller spells it.
+    streams: HashMap<String, Stream>,
+}
+
+/// One call of `publish`, which may outlive several connections.
+struct Attempt<'a> {
+    client: &'a Client,
+    table: &'a str,
+    data: &'a RecordBatch,
+    deadline: Instant,
+    stream: Option<Stream>,
+}
+
+impl Connection {
+    pub(crate) fn new(link: Link) -> Self {
+        Self { link, streams: HashMap::default() }
+    }
+
+    pub(crate) fn publish(client: &Client, table: &str, data: &RecordBatch) -> Result<Ack> {
+        let deadline = Instant::now() + client.options().publish_timeout;
+        let mut attempt = Attempt { client, table, data, deadline, stream: None };
+        let (mut idle, mut backoff) = (client.idle_connection(), Backoff::default());
+        loop {
+            let reused = idle.as_ref().is_some_and(|idle| idle.streams.contains_key(table));
+            let error = match attempt.run(idle.take()) {
+                Ok(ack) => return Ok(ack),
+                Err(error) => match &attempt.stream {
+                    Some(stream) => stream.verdict(error),
+                    None => error.with_outcome(Outcome::NotWritten),
+                },
+            };
+            // Since the stream was opened, the table may have gained a column or been made again.
+            let outdated = matches!(error.code(), Code::Schema | Code::TableChanged | Code::Value);
+            if reused && outdated && error.outcome() == Some(Outcome::NotWritten) {
+                attempt.stream = None;
+            } else if is_lost(&error) && Instant::now() < deadline {
+                std::thread::sleep(backoff.next());
+            } else {
+                return Err(error);
+            }
+        }
+    }
+}
+
+impl Attempt<'_> {
+    /// After any error the connection is dropped, with whatever state the error left it in.
+    fn run(&mut self, idle: Option<Connection>) -> Result<Ack> {
+        let resume = self.stream.as_mut().map(Stream::relink);
+        let mut connection = match idle.filter(|idle| idle.streams.len() < STREAMS) {
+            Some(connection) => connection,
+            None => Connection::new(self.client.dial_once()?),
+        };
+        let (Connection { link, streams }, deadline) = (&mut connection, Some(self.deadline));
+        if let Some(resume) = resume {
+            stream::open(link, 0, resume, deadline)??;
+        }
+        let (table, known) = streams.remove_entry(self.table).unzip();
+        let stream = match self.stream.take().or(known) {
+            Some(stream) => stream,
+            None => Stream::open(link, streams.len() as u32, self.table.parse()?, None, deadline)?,
+        };
+        let stream = self.stream.insert(stream);
+        if stream.pending.is_empty() {
+            let batch = stream.pack(self.data, self.client.options().zone.as_deref())?;
+            stream.push(batch, None);
+        }
+        stream.frame(&mut link.outbox);
+        link.flush()?;
+        let Message::Ack(ack) = link.reply(deadline)? else { return Err(unexpected()) };
+        let ack = ack?;
+        stream.acknowledge(&ack)?;
+        streams.extend(self.stream.take().map(|s| (table.unwrap_or_else(|| self.table.into()), s)));
+        self.client.put_back(connection);
+        Ok(ack)
+    }
+}

@@ -1,0 +1,275 @@
+//! What a writer's callers share with its thread, which reads acknowledgements and reconnects.
+//!
+//! Rows are batched by pressure, never by a timer. A row that comes after a pause leaves at once,
+//! from its caller's thread. Rows that come hard behind it gather, and leave when they fill a batch
+//! or when all before them have been acknowledged.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tabletide_model::batch::RowBuilder;
+use tabletide_model::{Ack, Batch, Error, Result, error, limits};
+use tabletide_wire::{Message, Outbox};
+
+use super::Written;
+use super::stream::{self, Stream};
+use crate::Client;
+use crate::link::{Backoff, Link, Socket, is_lost, unexpected};
+
+/// Gathered rows leave at this size without waiting for an acknowledgement.
+const GATHER_BYTES: usize = 256 << 10;
+/// A row that comes this long after the last send is not part of a burst.
+const PAUSE: Duration = Duration::from_micros(20);
+/// So many batches may be in flight before even such a row waits to share one.
+const EAGER_BATCHES: usize = 8;
+
+pub(super) struct Pipeline {
+    pub(super) state: Mutex<State>,
+    /// Rung for callers, when batches are acknowledged or the writer fails.
+    progressed: Condvar,
+    /// Rung for the thread, when there is something to wait for or the writer closes.
+    needed: Condvar,
+    buffer_bytes: usize,
+}
+
+pub(super) struct State {
+    pub(super) stream: Stream,
+    pub(super) rows: RowBuilder,
+    /// The source position that goes with `rows`.
+    pub(super) position: Option<Vec<u8>>,
+    pub(super) written: Written,
+    pub(super) failure: Option<Error>,
+    pending_bytes: usize,
+    unsent_bytes: usize,
+    /// Batches that have been queued, and that have been acknowledged.
+    queued: u64,
+    acknowledged: u64,
+    socket: Option<Socket>,
+    /// Taken by the thread that is sending.
+    outbox: Option<Outbox>,
+    last_send: Instant,
+    /// Since when the oldest pending batch has been waited for.
+    waiting_since: Instant,
+}
+
+pub(super) type Locked<'a> = MutexGuard<'a, State>;
+
+impl State {
+    pub(super) fn check(&self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn queue(&mut self, batch: Batch, position: Option<Vec<u8>>) {
+        if self.stream.pending.is_empty() {
+            self.waiting_since = Instant::now();
+        }
+        self.pending_bytes += batch.body().len();
+        self.unsent_bytes += batch.body().len();
+        self.queued += 1;
+        self.stream.push(batch, position);
+    }
+
+    /// Makes a batch of the gathered rows.
+    pub(super) fn seal(&mut self) -> Result<()> {
+        if self.rows.rows() > 0 {
+            let (batch, position) =
+                (self.rows.finish(&mut self.stream.packer)?, self.position.take());
+            self.queue(batch, position);
+        }
+        Ok(())
+    }
+
+    /// Whether what has just been added should leave now. `first` says that nothing else waited.
+    pub(super) fn is_due(&self, first: bool) -> bool {
+        let Stream { in_flight, pending, .. } = &self.stream;
+        let after_pause = || *in_flight < EAGER_BATCHES && self.last_send.elapsed() >= PAUSE;
+        self.unsent_bytes + self.rows.bytes() >= GATHER_BYTES
+            || pending.len() - in_flight >= limits::WINDOW_BATCHES / 4
+            || (first && (*in_flight == 0 || (self.outbox.is_some() && after_pause())))
+    }
+
+    pub(super) fn has_unsent(&self) -> bool {
+        self.rows.rows() > 0 || self.stream.pending.len() > self.stream.in_flight
+    }
+
+    fn acknowledge(&mut self, ack: Ack) -> Result<()> {
+        let done = self.stream.acknowledge(&ack)?;
+        self.pending_bytes -= done.batch.body().len();
+        self.acknowledged += 1;
+        self.stream.opened.position = done.position.or(self.stream.opened.position.take());
+        self.written.rows += done.batch.rows() as u64;
+        self.written.duplicates += ack.duplicates;
+        let first = self.written.offsets.as_ref().map_or(ack.offsets.start, |all| all.start);
+        self.written.offsets = Some(first..ack.offsets.end);
+        Ok(())
+    }
+}
+
+impl Pipeline {
+    pub(super) fn new(
+        stream: Stream,
+        link: &Link,
+        zone: Option<&str>,
+        buffer_bytes: usize,
+    ) -> Self {
+        let state = State {
+            rows: RowBuilder::new(&stream.opened.schema, zone),
+            stream,
+            position: None,
+            written: Written::default(),
+            failure: None,
+            pending_bytes: 0,
+            unsent_bytes: 0,
+            queued: 0,
+            acknowledged: 0,
+            socket: Some(link.socket.clone()),
+            outbox: Some(Outbox::default()),
+            last_send: Instant::now(),
+            waiting_since: Instant::now(),
+        };
+        Self {
+            state: Mutex::new(state),
+            progressed: Condvar::new(),
+            needed: Condvar::new(),
+            buffer_bytes,
+        }
+    }
+
+    /// Waits until more may be taken, which is how a slow or absent server slows the caller.
+    pub(super) fn wait_for_room(&self, state: &mut Locked) -> Result<()> {
+        // Gathered rows may yet be sealed, and sealed again before the caller's own batch.
+        let full = |state: &State| {
+            state.pending_bytes >= self.buffer_bytes
+                || state.stream.pending.len() + 2 >= limits::WINDOW_BATCHES
+        };
+        self.progressed.wait_while(state, |state| state.failure.is_none() && full(state));
+        state.check()
+    }
+
+    /// Sends all that waits, unless another thread is sending, which then sends this too.
+    pub(super) fn send(&self, state: &mut Locked) -> Result<()> {
+        state.seal()?;
+        self.needed.notify_one();
+        while state.stream.pending.len() > state.stream.in_flight
+            && let Some(socket) = state.socket.clone()
+            && let Some(mut outbox) = state.outbox.take()
+        {
+            state.stream.frame(&mut outbox);
+            state.unsent_bytes = 0;
+            if MutexGuard::unlocked(state, || socket.send(&mut outbox)).is_err() {
+                // The thread will find the link shut, and make another.
+                socket.shut();
+                outbox = Outbox::default();
+            }
+            (state.outbox, state.last_send) = (Some(outbox), Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Waits until all that has been written so far is acknowledged.
+    pub(super) fn flush(&self) -> Result<Written> {
+        let mut state = self.state.lock();
+        state.check()?;
+        self.send(&mut state)?;
+        let queued = state.queued;
+        self.progressed.wait_while(&mut state, |s| s.failure.is_none() && s.acknowledged < queued);
+        state.check().map(|()| state.written.clone())
+    }
+
+    /// Ends the writer, and says in the error which rows were not acknowledged.
+    pub(super) fn fail(&self, error: Error) {
+        let mut state = self.state.lock();
+        let _ = state.seal();
+        let rows: usize = state.stream.pending.iter().map(|pending| pending.batch.rows()).sum();
+        let rows = state.written.rows..state.written.rows + rows as u64;
+        let error = match rows.is_empty() {
+            true => error,
+            false => error.within(format_args!(
+                "rows {} to {} were not acknowledged",
+                rows.start,
+                rows.end - 1
+            )),
+        };
+        let error = state.stream.verdict(error).with_rows(rows);
+        state.failure.get_or_insert(error);
+        state.socket.take().inspect(|socket| socket.shut());
+        self.progressed.notify_all();
+        self.needed.notify_one();
+    }
+
+    /// The writer's thread.
+    pub(super) fn run(&self, client: &Client, link: Link) {
+        let (mut link, mut backoff) = (Ok(link), Backoff::default());
+        let timeout = client.options().publish_timeout;
+        loop {
+            let before = self.state.lock().acknowledged;
+            let error = link.map_or_else(|error| error, |mut link| self.listen(&mut link, timeout));
+            let mut state = self.state.lock();
+            if !is_lost(&error) {
+                drop(state);
+                return self.fail(error);
+            }
+            state.socket.take().inspect(|socket| socket.shut());
+            let request = state.stream.relink();
+            if state.acknowledged > before {
+                backoff = Backoff::default();
+            }
+            // An idle writer has no need of a server.
+            self.needed.wait_while(&mut state, |s| s.failure.is_none() && !s.has_unsent());
+            if state.failure.is_some() {
+                return;
+            }
+            let deadline = state.waiting_since + timeout;
+            drop(state);
+            if Instant::now() >= deadline {
+                return self.fail(error.within(format_args!("gave up after {timeout:?}")));
+            }
+            std::thread::sleep(backoff.next());
+            link = client.dial_once().and_then(|mut link| {
+                stream::open(&mut link, 0, request, Some(deadline))??;
+                let mut state = self.state.lock();
+                state.check()?;
+                state.socket = Some(link.socket.clone());
+                self.send(&mut state).map(|()| link)
+            });
+        }
+    }
+
+    /// Takes acknowledgements until the link is lost or the server refuses a batch.
+    fn listen(&self, link: &mut Link, timeout: Duration) -> Error {
+        loop {
+            if let Err(error) = self.take_acknowledgements(link, timeout) {
+                return error;
+            }
+        }
+    }
+
+    fn take_acknowledgements(&self, link: &mut Link, timeout: Duration) -> Result<()> {
+        let mut frame = link.receive(Some(Instant::now() + Duration::from_millis(100)))?;
+        let mut state = self.state.lock();
+        if frame.is_none() && state.stream.pending.is_empty() {
+            link.excuse_silence();
+            self.needed
+                .wait_while(&mut state, |s| s.failure.is_none() && s.stream.pending.is_empty());
+        }
+        while let Some(received) = frame {
+            match received.message {
+                Message::Ack(ack) => {
+                    state.acknowledge(ack?)?;
+                    state.waiting_since = Instant::now();
+                }
+                Message::Heartbeat => {}
+                Message::End(Some(error)) => return Err(error),
+                _ => return Err(unexpected()),
+            }
+            frame = link.buffered()?;
+        }
+        self.progressed.notify_all();
+        if state.stream.in_flight == 0 {
+            self.send(&mut state)?;
+        } else if state.waiting_since.elapsed() >= timeout {
+            return Err(error!(Unavailable, "the server has acknowledged nothing"));
+        }
+        state.check()
+    }
+}

@@ -1,0 +1,93 @@
+//! The optional arguments of a subscription.
+
+use tabletide_model::{Filter, Selection, Start, Stop, Time};
+
+/// What to subscribe to, and how. By default: every new row and column, with no saved position.
+#[derive(Clone, Debug, Default)]
+pub struct SubscribeOptions {
+    pub(super) action: Option<String>,
+    pub(super) start: Option<Start>,
+    pub(super) stop: Stop,
+    pub(super) reset_offset: bool,
+    pub(super) selection: Selection,
+    pub(super) with_times: bool,
+    pub(super) manual_ack: bool,
+    pub(super) no_reconnect: bool,
+}
+
+impl From<Start> for SubscribeOptions {
+    fn from(start: Start) -> Self {
+        Self::default().start(start)
+    }
+}
+
+impl SubscribeOptions {
+    /// Saves the position under this name of letters, digits and underscores. A saved position
+    /// wins over the start, and one subscriber has it at a time.
+    pub fn action(self, action: &str) -> Self {
+        Self { action: Some(action.into()), ..self }
+    }
+
+    /// Where to start. Without it, a subscription that has a stop, `since` or `until` starts at the
+    /// earliest row, and any other at the next new one.
+    pub fn start(self, start: impl Into<Start>) -> Self {
+        Self { start: Some(start.into()), ..self }
+    }
+
+    /// Where to end.
+    pub fn stop(self, stop: Stop) -> Self {
+        Self { stop, ..self }
+    }
+
+    /// If the start is no longer there, starts at the next new row rather than fail.
+    pub fn reset_offset(self, reset_offset: bool) -> Self {
+        Self { reset_offset, ..self }
+    }
+
+    /// Only rows whose filter column passes.
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.selection.filter = Some(filter);
+        self
+    }
+
+    /// Only these columns, in this order.
+    pub fn columns(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.selection.columns = Some(columns.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Only rows of this time or later, by the table's time column or else by commit time.
+    pub fn since(mut self, since: impl Into<Time>) -> Self {
+        self.selection.since = Some(since.into());
+        self
+    }
+
+    /// Only rows earlier than this. It ends once it has caught up and the clock has passed it.
+    pub fn until(mut self, until: impl Into<Time>) -> Self {
+        self.selection.until = Some(until.into());
+        self
+    }
+
+    /// Gives each row's time in [`Delivery::times`](crate::Delivery::times). A null time is the
+    /// least `i64`, and passes `until`.
+    pub fn with_times(self) -> Self {
+        Self { with_times: true, ..self }
+    }
+
+    /// Whether the next poll, or the handler's return, acknowledges a delivery. It does by default.
+    pub fn auto_ack(self, auto_ack: bool) -> Self {
+        Self { manual_ack: !auto_ack, ..self }
+    }
+
+    /// Whether a lost connection is made again, and the rows go on from where they were. It is by
+    /// default.
+    pub fn reconnect(self, reconnect: bool) -> Self {
+        Self { no_reconnect: !reconnect, ..self }
+    }
+
+    pub(super) fn real_start(&self) -> Start {
+        let Selection { since, until, .. } = &self.selection;
+        let of_the_past = self.stop != Stop::Never || since.is_some() || until.is_some();
+        self.start.unwrap_or(if of_the_past { Start::Earliest } else { Start::Latest })
+    }
+}

@@ -1,0 +1,60 @@
+//! How a client reaches its server.
+
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tabletide_model::{Endpoint, Result, error};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Makes connections to one server.
+pub trait Transport: Send + Sync {
+    /// A connected stream socket. After an `Unavailable` error the client may try again.
+    fn dial(&self) -> Result<OwnedFd>;
+}
+
+/// Tries each address in turn, beginning with the one that last answered.
+pub(crate) struct Tcp {
+    addresses: Vec<Endpoint>,
+    last: AtomicUsize,
+}
+
+impl Tcp {
+    pub(crate) fn new(addresses: &str) -> Result<Self> {
+        let addresses = addresses.split(',').map(|address| address.trim().parse());
+        Ok(Self { addresses: addresses.collect::<Result<_>>()?, last: AtomicUsize::new(0) })
+    }
+}
+
+fn dial(endpoint: &Endpoint) -> io::Result<TcpStream> {
+    let mut failure = io::Error::other("the name has no address");
+    for address in (endpoint.host.as_str(), endpoint.port).to_socket_addrs()? {
+        match TcpStream::connect_timeout(&address, DIAL_TIMEOUT) {
+            // Dialling a free port on this host can, rarely, connect the socket to itself.
+            Ok(stream) if stream.local_addr()? == address => {}
+            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+impl Transport for Tcp {
+    fn dial(&self) -> Result<OwnedFd> {
+        let (count, last) = (self.addresses.len(), self.last.load(Ordering::Relaxed));
+        let mut failures = Vec::new();
+        for nth in (last..last + count).map(|nth| nth % count) {
+            match dial(&self.addresses[nth]) {
+                Ok(stream) => {
+                    self.last.store(nth, Ordering::Relaxed);
+                    return Ok(stream.into());
+                }
+                Err(error) => failures.push(format!("{}: {error}", self.addresses[nth])),
+            }
+        }
+        Err(error!(Unavailable, "cannot reach a server at {}; is it running?", failures.join(", ")))
+    }
+}

@@ -1,0 +1,51 @@
+//! How to run a server.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tabletide_log::Folder;
+use tabletide_model::Result;
+
+use crate::Allowed;
+
+/// How to run a server. By default it has no folder, so all its tables are in memory.
+#[derive(Clone)]
+pub struct Config {
+    /// Its disk, clock and limits.
+    pub engine: tabletide_engine::Config,
+    /// Its name in topics.
+    pub alias: String,
+    /// Where it may push to, besides the caller's own address.
+    pub allow_push: Vec<Allowed>,
+    /// Connections at once. Each subscription and each writer has one.
+    pub max_connections: usize,
+    /// How long a subscriber may send no heartbeat before it is taken for gone.
+    pub silence_timeout: Duration,
+    /// Threads that serve connections. By default half the cores, which leaves the rest to the
+    /// committer, to reads of the log, and to the system's own work for the sockets.
+    pub threads: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            engine: tabletide_engine::Config::default(),
+            alias: "node1".into(),
+            allow_push: Vec::new(),
+            max_connections: 16_384,
+            silence_timeout: Duration::from_secs(15),
+            threads: std::thread::available_parallelism()
+                .map_or(1, |cores| (cores.get() / 2).max(1)),
+        }
+    }
+}
+
+impl Config {
+    /// With a data folder, which is made if it is missing, and locked against other servers.
+    pub fn at(folder: impl AsRef<Path>) -> Result<Self> {
+        let mut config = Self::default();
+        config.engine.disk = Some(Arc::new(Folder::lock(folder.as_ref())?));
+        Ok(config)
+    }
+}

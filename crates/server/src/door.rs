@@ -1,0 +1,210 @@
+//! The native door: turns one client's frames into calls on its session.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use tabletide_engine::{Publisher, Session, Ticket};
+use tabletide_model::batch::Decoder;
+use tabletide_model::{Code, Result, Subscribe, ensure, error};
+use tabletide_wire::{Answer, Call, Frame, HEARTBEAT, Inbox, Message, Outbox, Publish, STREAMS};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::deliver::{deliver, heartbeats};
+use crate::link::{Link, Reader, Stream, Writer, lost, unexpected};
+use crate::push;
+use crate::server::Shared;
+
+/// Answers that a connection may be owed before it is no longer read.
+const OWED: usize = 1024;
+
+pub(crate) struct Caller {
+    /// How `status` names it.
+    pub(crate) name: String,
+    pub(crate) ip: IpAddr,
+    /// The address at which it reached the server.
+    pub(crate) dialled: String,
+}
+
+/// An answer that goes out once it is ready and all before it have.
+enum Owed {
+    Ack(Ticket),
+    Answer(oneshot::Receiver<Result<Answer>>),
+}
+
+struct Door {
+    shared: Arc<Shared>,
+    caller: Caller,
+    session: Session,
+    streams: HashMap<u32, (Publisher, Decoder)>,
+}
+
+pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Caller) {
+    let mut link = Link::new(stream, Inbox::accepting(), Outbox::default());
+    let Ok(_place) = shared.connections.try_acquire() else {
+        return link.refuse(error!(Limit, "the server has as many connections as it allows")).await;
+    };
+    let server = format!("{}:{}", caller.dialled, shared.alias);
+    let opened = async {
+        let mut door = Door::open(shared.clone(), &mut link.reader, caller).await?;
+        let request = door.run(&mut link).await?;
+        let mut opening = pin!(door.session.subscribe(*request));
+        loop {
+            match tokio::time::timeout(HEARTBEAT, &mut opening).await {
+                Ok(opened) => break opened,
+                Err(_) => link.writer.send(&Message::Heartbeat).await?,
+            }
+        }
+    };
+    match opened.await {
+        Ok((subscription, opened)) => {
+            link.writer
+                .outbox
+                .push(&Message::Answer(Ok(Answer::Subscribed(opened, server).into())));
+            deliver(link, subscription, shared.silence_timeout).await;
+        }
+        Err(error) if error.code() == Code::Unavailable => {}
+        Err(error) => link.refuse(error).await,
+    }
+}
+
+impl Door {
+    async fn open(
+        shared: Arc<Shared>,
+        reader: &mut Reader<impl Stream>,
+        caller: Caller,
+    ) -> Result<Self> {
+        let session = match reader.message_within(shared.silence_timeout).await? {
+            Message::Hello { project } => shared.engine.session(&project, &caller.name)?,
+            Message::Offer { .. } => {
+                return Err(error!(Denied, "that is a server, not a receiver"));
+            }
+            _ => return Err(unexpected()),
+        };
+        Ok(Self { shared, caller, session, streams: HashMap::new() })
+    }
+
+    /// Serves calls and publishes until the client subscribes or the connection ends.
+    async fn run<S: Stream>(&mut self, link: &mut Link<S>) -> Result<Box<Subscribe>> {
+        let (owe, owed) = mpsc::channel(OWED);
+        let mut answering = pin!(answer(&mut link.writer, owed));
+        // Answers are looked at first, so those that this turn makes wait for the next, and
+        // subscribers get their rows before publishers get their acknowledgements.
+        let request = tokio::select! {
+            biased;
+            answered = &mut answering => return answered.and(Err(lost("no more can be sent"))),
+            request = self.read(&mut link.reader, owe) => request,
+        };
+        answering.await.and(request)
+    }
+
+    async fn read(
+        &mut self,
+        reader: &mut Reader<impl Stream>,
+        owe: mpsc::Sender<Owed>,
+    ) -> Result<Box<Subscribe>> {
+        loop {
+            let Frame { message, payload } = reader.frame().await?;
+            let place = owe.reserve().await.map_err(lost)?;
+            match message {
+                Message::Publish(Publish { stream, origin, retry_from, head }) => {
+                    let (publisher, decoder) =
+                        self.streams.get_mut(&stream).ok_or_else(unexpected)?;
+                    let batch = decoder.batch(&head, payload.ok_or_else(unexpected)?)?;
+                    place.send(Owed::Ack(publisher.publish(batch, origin, retry_from).await));
+                }
+                Message::Call(call) => {
+                    let (reply, answer) = oneshot::channel();
+                    place.send(Owed::Answer(answer));
+                    let _ = reply.send(Box::pin(self.call(*call)).await);
+                }
+                Message::Subscribe(request) => return Ok(request),
+                _ => return Err(unexpected()),
+            }
+        }
+    }
+
+    async fn call(&mut self, call: Call) -> Result<Answer> {
+        let (session, done) = (&self.session, |()| Answer::Done);
+        match call {
+            Call::CreateTable { subject, definition, exist_ok } => {
+                session.create_table(subject, definition, exist_ok).await.map(Answer::Table)
+            }
+            Call::AddColumn { subject, column } => {
+                session.add_column(&subject, column).await.map(Answer::Table)
+            }
+            Call::Trim { subject, before, force, identity } => {
+                session.trim(&subject, before, force, identity).await.map(Answer::Table)
+            }
+            Call::DropTable(subject) => session.drop_table(&subject).await.map(Answer::Table),
+            Call::Table(subject) => session.table(&subject).map(Answer::Table),
+            Call::Status => Ok(Answer::Status(session.status())),
+            Call::Publisher { stream, request } => {
+                ensure!(
+                    (stream as usize) < STREAMS,
+                    Limit,
+                    "a connection may have {STREAMS} writers"
+                );
+                let (publisher, opened) = session.publisher(request).await?;
+                self.streams.insert(stream, (publisher, Decoder::default()));
+                Ok(Answer::Writer(opened))
+            }
+            Call::Release(release) => session.release(release).await.map(done),
+            Call::Unsubscribe { subject, action, remove_offset } => {
+                session.unsubscribe(&subject, action.as_deref(), remove_offset).await.map(done)
+            }
+            Call::PublishTable(request) => {
+                session.table(&request.subject)?;
+                let address =
+                    push::resolve(&request.receiver, self.caller.ip, &self.shared.allow_push)
+                        .await?;
+                let (schema, new) = session.publish_table(request, address).await?;
+                if let Some(new) = new {
+                    tokio::spawn(push::run(new, self.shared.silence_timeout));
+                }
+                Ok(Answer::Columns(schema))
+            }
+            Call::StopPublishTable { receiver, subject, action } => {
+                session.stop_publish_table(receiver, &subject, action.as_deref()).await.map(done)
+            }
+        }
+    }
+}
+
+impl Owed {
+    async fn message(self) -> Message {
+        match self {
+            Self::Ack(ticket) => Message::Ack(ticket.await),
+            Self::Answer(answer) => {
+                Message::Answer(answer.await.map_err(lost).flatten().map(Box::new))
+            }
+        }
+    }
+}
+
+/// Sends answers in order, all that are ready in one write, and heartbeats while one is awaited.
+async fn answer(writer: &mut Writer<impl Stream>, mut owed: mpsc::Receiver<Owed>) -> Result<()> {
+    let mut heartbeats = heartbeats();
+    loop {
+        if owed.is_empty() {
+            writer.flush().await?;
+        }
+        let Some(next) = owed.recv().await else { return Ok(()) };
+        let mut next = pin!(next.message());
+        let mut ready = poll_fn(|context| Poll::Ready(next.as_mut().poll(context))).await;
+        while ready.is_pending() {
+            writer.flush().await?;
+            tokio::select! {
+                biased;
+                message = &mut next => ready = Poll::Ready(message),
+                _ = heartbeats.tick() => writer.outbox.push(&Message::Heartbeat),
+            }
+        }
+        if let Poll::Ready(message) = ready {
+            writer.outbox.push(&message);
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Assembles a Tabletide server: an engine, and the doors to it. It can be embedded in a program,
+//! listen on a port, or both.
+//!
+//! ```
+//! use tabletide_client::{Definition, Options};
+//! use tabletide_server::{Config, Server};
+//!
+//! # fn main() -> tabletide_client::Result<()> {
+//! let server = Server::open(Config::default())?; // In memory; `Config::at` takes a folder.
+//! let client = server.client(Options::default())?;
+//! client.create_table("trades", Definition::parse("sym symbol, price float64")?)?;
+//! assert_eq!(client.tables()?.len(), 1);
+//! # Ok(())
+//! # }
+//! ```
+
+mod config;
+mod deliver;
+mod door;
+mod link;
+mod push;
+mod server;
+
+pub use config::Config;
+pub use push::Allowed;
+pub use server::{Listener, Server};

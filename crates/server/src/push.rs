@@ -1,0 +1,105 @@
+//! Runs a push: dials its receiver, delivers, and dials again for as long as the push exists.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use tabletide_engine::Push;
+use tabletide_model::{Endpoint, Error, Result, ensure, error};
+use tabletide_wire::{Answer, Inbox, Message, Outbox};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::deliver::deliver;
+use crate::link::{Link, lost, unexpected};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// A host that the server may push to: `HOST` for any port, or `HOST:PORT`.
+#[derive(Clone, Debug)]
+pub struct Allowed {
+    host: String,
+    port: Option<u16>,
+}
+
+impl FromStr for Allowed {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.parse::<IpAddr>().is_ok() || !(text.is_empty() || text.contains(':')) {
+            return Ok(Self { host: text.into(), port: None });
+        }
+        text.parse().map(|Endpoint { host, port }| Self { host, port: Some(port) })
+    }
+}
+
+/// The address to dial for a receiver. It is fixed now, so that a name cannot later be pointed
+/// somewhere that the caller was not allowed.
+pub(crate) async fn resolve(
+    receiver: &Endpoint,
+    caller: IpAddr,
+    allowed: &[Allowed],
+) -> Result<SocketAddr> {
+    ensure!(receiver.port != 0, Invalid, "a receiver's port cannot be 0");
+    let found = lookup_host((receiver.host.as_str(), receiver.port)).await;
+    let mut found: Vec<_> =
+        found.map_err(|e| error!(Invalid, "cannot find {receiver}: {e}"))?.collect();
+    found.sort_by_key(|address| address.ip() != caller);
+    let this_host = |ip: IpAddr| ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST;
+    let permitted = |address: &SocketAddr| {
+        let listed = |Allowed { host, port }: &Allowed| {
+            let same_host =
+                host.eq_ignore_ascii_case(&receiver.host) || host.parse() == Ok(address.ip());
+            same_host && port.is_none_or(|port| port == address.port())
+        };
+        address.ip() == caller
+            || (this_host(address.ip()) && this_host(caller))
+            || allowed.iter().any(listed)
+    };
+    found.into_iter().find(permitted).ok_or_else(|| {
+        error!(Denied, "{receiver} is not the caller's own address; start the server with --allow-push {receiver}")
+    })
+}
+
+pub(crate) async fn run(push: Push, silence: Duration) {
+    let mut pause = FIRST_PAUSE;
+    while push.exists() {
+        let began = Instant::now();
+        let why = attempt(&push, silence).await.unwrap_or_else(|error| error);
+        push.set_trouble(why.message().into());
+        pause = if began.elapsed() > LONGEST_PAUSE {
+            FIRST_PAUSE
+        } else {
+            (2 * pause).min(LONGEST_PAUSE)
+        };
+        sleep(pause).await;
+    }
+}
+
+/// Either way, it says why the rows stopped.
+async fn attempt(push: &Push, silence: Duration) -> Result<Error> {
+    let stream = timeout(silence, TcpStream::connect(push.address())).await.map_err(lost)?;
+    let stream = stream.map_err(|e| error!(Unavailable, "cannot reach the receiver: {e}"))?;
+    crate::server::tune(&stream);
+    let mut link = Link::new(stream, Inbox::dialling(), Outbox::dialling());
+    link.writer
+        .send(&Message::Offer { push: push.id(), action: push.action().map(Into::into) })
+        .await?;
+    let resume = match link.reader.message_within(silence).await? {
+        Message::Accept(resume) => resume,
+        Message::End(Some(error)) => return Err(error.within("the push was declined")),
+        _ => return Err(unexpected()),
+    };
+    match push.subscribe(resume).await {
+        Ok((subscription, opened)) => {
+            link.writer.outbox.push(&Message::Answer(Ok(Answer::Subscribed(
+                opened,
+                String::new(),
+            )
+            .into())));
+            Ok(deliver(link, subscription, silence).await)
+        }
+        Err(error) => link.writer.send(&Message::Answer(Err(error.clone()))).await.map(|()| error),
+    }
+}

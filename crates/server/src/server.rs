@@ -1,0 +1,163 @@
+//! Starts and stops a server, and takes its connections.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tabletide_client::{Client, Options, Transport};
+use tabletide_engine::Engine;
+use tabletide_model::{Result, check_name, ensure, error};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::Semaphore;
+
+use crate::door::{self, Caller};
+use crate::{Allowed, Config, push};
+
+/// What all connections share.
+pub(crate) struct Shared {
+    pub(crate) engine: Engine,
+    pub(crate) alias: String,
+    pub(crate) allow_push: Vec<Allowed>,
+    pub(crate) silence_timeout: Duration,
+    pub(crate) connections: Semaphore,
+}
+
+/// A running server. Dropping it closes its connections, commits what it had taken, and stops it.
+pub struct Server {
+    runtime: Option<Runtime>,
+    shared: Arc<Shared>,
+}
+
+/// A port that is held, and not yet served.
+pub struct Listener(std::net::TcpListener, SocketAddr);
+
+impl Listener {
+    /// Takes `HOST:PORT`, which must be on loopback. Port 0 picks a free one.
+    pub fn bind(address: &str) -> Result<Self> {
+        let found = address.to_socket_addrs();
+        let found = found.map_err(|e| error!(Invalid, "{address:?} is not HOST:PORT: {e}"))?;
+        let mut found: Vec<_> = found.collect();
+        ensure!(
+            found.iter().all(|address| address.ip().is_loopback()),
+            Denied,
+            "{address} is not a loopback address, and there are no users to check others against; \
+             listen on 127.0.0.1"
+        );
+        found.sort_by_key(SocketAddr::is_ipv6);
+        let bound = std::net::TcpListener::bind(&found[..]).and_then(|listener| {
+            SockRef::from(&listener).listen(4096)?;
+            listener.set_nonblocking(true)?;
+            listener.local_addr().map(|address| Self(listener, address))
+        });
+        bound.map_err(|e| error!(Io, "cannot listen on {address}: {e}"))
+    }
+}
+
+impl Server {
+    /// Recovers the tables, and takes up the pushes that were running.
+    pub fn open(config: Config) -> Result<Self> {
+        check_name("alias", &config.alias, "-.")?;
+        let shared = Arc::new(Shared {
+            engine: Engine::open(config.engine)?,
+            alias: config.alias,
+            allow_push: config.allow_push,
+            silence_timeout: config.silence_timeout,
+            connections: Semaphore::new(config.max_connections),
+        });
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(config.threads.max(1))
+            .max_blocking_threads(4 * config.threads.max(2))
+            .thread_name("server")
+            .enable_all()
+            .build()
+            .map_err(|e| error!(Io, "cannot start the server's threads: {e}"))?;
+        for found in shared.engine.pushes() {
+            runtime.spawn(push::run(found, shared.silence_timeout));
+        }
+        Ok(Self { runtime: Some(runtime), shared })
+    }
+
+    fn handle(&self) -> &Handle {
+        self.runtime.as_ref().expect("it is only taken to be dropped").handle()
+    }
+
+    /// Serves `HOST:PORT`, which must be on loopback, and returns the address that it got.
+    pub fn listen(&self, address: &str) -> Result<SocketAddr> {
+        self.serve(Listener::bind(address)?)
+    }
+
+    /// Serves a port that is already held.
+    pub fn serve(&self, Listener(listener, address): Listener) -> Result<SocketAddr> {
+        let _entered = self.handle().enter();
+        let listener = TcpListener::from_std(listener).map_err(|e| error!(Io, "{address}: {e}"))?;
+        self.handle().spawn(accept(self.shared.clone(), listener, address));
+        Ok(address)
+    }
+
+    /// A client in this process, which needs no port.
+    pub fn client(&self, options: Options) -> Result<Client> {
+        Client::over(InProcess(self.handle().clone(), Arc::downgrade(&self.shared)), options)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // A runtime cannot be dropped by a thread that is running another.
+        let runtime = self.runtime.take();
+        std::thread::scope(|scope| drop(scope.spawn(|| drop(runtime))));
+    }
+}
+
+async fn accept(shared: Arc<Shared>, listener: TcpListener, address: SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, peer)) => {
+                tune(&stream);
+                let caller =
+                    Caller { name: peer.to_string(), ip: peer.ip(), dialled: address.to_string() };
+                tokio::spawn(door::serve(shared.clone(), stream, caller));
+            }
+            Err(error) => {
+                // Most likely there are no descriptors left, and trying at once would spin.
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+/// Keep-alive frees the connections of publishers whose host has vanished.
+pub(crate) fn tune(stream: &TcpStream) {
+    let keepalive = TcpKeepalive::new()
+        .with_time(Duration::from_secs(30))
+        .with_interval(Duration::from_secs(5));
+    let _ = stream.set_nodelay(true).and(SockRef::from(stream).set_tcp_keepalive(&keepalive));
+}
+
+/// Reaches the native door through a socket pair, so that embedded and remote clients behave alike.
+struct InProcess(Handle, Weak<Shared>);
+
+impl Transport for InProcess {
+    fn dial(&self) -> Result<OwnedFd> {
+        let shared =
+            self.1.upgrade().ok_or_else(|| error!(Closed, "the embedded server has stopped"))?;
+        let _entered = self.0.enter();
+        let pair = UnixStream::pair().and_then(|(ours, theirs)| {
+            ours.set_nonblocking(true)?;
+            Ok((tokio::net::UnixStream::from_std(ours)?, theirs))
+        });
+        let (ours, theirs) =
+            pair.map_err(|e| error!(Unavailable, "cannot make a socket pair: {e}"))?;
+        let caller = Caller {
+            name: "embedded".into(),
+            ip: Ipv4Addr::LOCALHOST.into(),
+            dialled: "localhost:0".into(),
+        };
+        self.0.spawn(door::serve(shared, ours, caller));
+        Ok(theirs.into())
+    }
+}

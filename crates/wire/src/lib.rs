@@ -1,0 +1,24 @@
+//! The native protocol: its messages, and their framing. There is no I/O here.
+//!
+//! Whoever dials sends [`PREAMBLE`], and then both ends send frames. A frame is two little-endian
+//! `u32`s, the lengths of its [`Message`] and of its payload, and then those two. Both lengths are
+//! multiples of eight, so that columns arrive aligned and are used where they lie.
+
+mod inbox;
+mod message;
+mod outbox;
+
+use std::time::Duration;
+
+pub use inbox::{Frame, Inbox};
+pub use message::{Answer, Call, Message, Publish, Rows};
+pub use outbox::Outbox;
+
+/// The first bytes on a connection. The last is the protocol's version.
+pub const PREAMBLE: [u8; 8] = *b"\x89TTIDE\n\x01";
+
+/// How long either end of a subscription, or a server that owes an answer, stays silent at most.
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// Writers that one connection may have open.
+pub const STREAMS: usize = 16_384;

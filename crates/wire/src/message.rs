@@ -1,0 +1,126 @@
+//! What is said. Variants are numbered by their order: add new ones at the end.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use tabletide_model::batch::Head;
+use tabletide_model::{
+    Ack, Column, Definition, Endpoint, Error, Identity, Offset, OpenWriter, Origin, Position,
+    PublishTable, Release, Result, Schema, Status, Subject, Subscribe, Subscribed, TableInfo,
+    WriterOpened,
+};
+
+/// The head of a frame.
+///
+/// A client says `Hello`, and then makes calls and publishes, which are answered in order. If it
+/// subscribes, the connection carries that subscription from then on and nothing else, so that the
+/// socket's own flow control holds back one slow subscriber and no other.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// From a client. The payload is the batch's body.
+    Publish(Publish),
+    /// To a subscriber. The payload is the batch's body, then any offsets, then any times.
+    Rows(Rows),
+    /// A client's first message.
+    Hello {
+        /// The project of everything that follows.
+        project: String,
+    },
+    /// From a client.
+    Call(Box<Call>),
+    /// To a `Call` or a `Subscribe`.
+    Answer(Result<Box<Answer>>),
+    /// To a `Publish`.
+    Ack(Result<Ack>),
+    /// From a client.
+    Subscribe(Box<Subscribe>),
+    /// To a subscriber, when there are no rows to send. It is also the server's heartbeat.
+    Progress {
+        /// Every selected row before this offset has been sent.
+        scanned: Offset,
+        /// Whether the table had no more.
+        caught_up: bool,
+    },
+    /// To a subscriber: these rows were trimmed before they could be sent.
+    Gap(Range<Offset>),
+    /// From a subscriber: every row before this offset has been processed.
+    Processed(Offset),
+    /// The sender is alive.
+    Heartbeat,
+    /// The last message of a subscription or a connection, with the reason if it failed.
+    End(Option<Error>),
+    /// A server's first message to a receiver.
+    Offer {
+        /// The same each time that this push dials.
+        push: u64,
+        /// The push's action.
+        action: Option<String>,
+    },
+    /// A receiver's answer to an `Offer`: where it had got to, if it knows the push.
+    Accept(Option<Position>),
+}
+
+impl Message {
+    /// Whether an encoded message is one of those that carry rows, and so may be large.
+    pub(crate) fn may_be_large(first_byte: u8) -> bool {
+        first_byte <= 1
+    }
+}
+
+/// A batch for a table.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Publish {
+    /// Which of the connection's writers it is from.
+    pub stream: u32,
+    /// Which publish of that writer it is.
+    pub origin: Origin,
+    /// If it has been sent before, an offset that the table had reached before that.
+    pub retry_from: Option<Offset>,
+    /// The batch's head.
+    pub head: Head,
+}
+
+/// A delivery.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rows {
+    /// The batch's head.
+    pub head: Head,
+    /// The first row's offset if the others follow it; otherwise the payload has each row's.
+    pub first: Option<Offset>,
+    /// Whether the payload has each row's time.
+    pub with_times: bool,
+    /// Every selected row before this offset has now been sent.
+    pub scanned: Offset,
+    /// Whether the table had no more.
+    pub caught_up: bool,
+}
+
+/// A request. Each is the session method of the same name.
+#[derive(Debug, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Call {
+    CreateTable { subject: Subject, definition: Definition, exist_ok: bool },
+    AddColumn { subject: Subject, column: Column },
+    Trim { subject: Subject, before: Offset, force: bool, identity: Option<Identity> },
+    DropTable(Subject),
+    Table(Subject),
+    Status,
+    Publisher { stream: u32, request: OpenWriter },
+    Release(Release),
+    Unsubscribe { subject: Subject, action: Option<String>, remove_offset: bool },
+    PublishTable(PublishTable),
+    StopPublishTable { receiver: Endpoint, subject: Subject, action: Option<String> },
+}
+
+/// What a request gives.
+#[derive(Debug, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum Answer {
+    Done,
+    Table(TableInfo),
+    Status(Status),
+    Columns(Schema),
+    Writer(WriterOpened),
+    /// With the server's own part of the subscription's topic: `host:port:alias`.
+    Subscribed(Subscribed, String),
+}
