@@ -1,0 +1,132 @@
+//! Arguments that several commands share.
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use tabletide_client::{Definition, Filter, Retention, Schema, Storage, Time};
+use tabletide_model::convert::parse_duration;
+
+/// How a new table is set up.
+#[derive(Args)]
+#[command(next_help_heading = "The table")]
+pub(crate) struct Settings {
+    /// durable (the default): synced to disk before rows are acknowledged; or memory
+    #[arg(long, value_parser = storage)]
+    storage: Option<Storage>,
+    /// The column that subscribers can filter on
+    #[arg(long, value_name = "COLUMN")]
+    pub(crate) filter_column: Option<String>,
+    /// The column that --since, --until and replay go by, in place of commit time
+    #[arg(long, value_name = "COLUMN")]
+    time_column: Option<String>,
+    /// Drop a row if a retained one has the same values in these columns
+    #[arg(long, value_name = "COLUMN,…", value_delimiter = ',', value_parser = trimmed)]
+    dedupe_on: Vec<String>,
+    /// Keep only this many of the newest rows
+    #[arg(long, value_name = "N")]
+    retain_rows: Option<u64>,
+    /// Keep only about this much: a number of bytes, or such as 500MB or 2GiB
+    #[arg(long, value_name = "N", value_parser = bytes)]
+    retain_bytes: Option<u64>,
+    /// Keep rows only this long, such as 90s, 2h or 7d
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    retain_for: Option<std::time::Duration>,
+}
+
+impl Settings {
+    pub(crate) fn define(&self, schema: Schema) -> Definition {
+        self.apply(schema.into())
+    }
+
+    /// The definition with each setting that was given in place of its own.
+    pub(crate) fn apply(&self, base: Definition) -> Definition {
+        let Retention { rows, bytes, age } = base.retention;
+        Definition {
+            schema: base.schema,
+            storage: self.storage.or(base.storage),
+            filter_column: self.filter_column.clone().or(base.filter_column),
+            time_column: self.time_column.clone().or(base.time_column),
+            dedupe_on: if self.dedupe_on.is_empty() {
+                base.dedupe_on
+            } else {
+                self.dedupe_on.clone()
+            },
+            retention: Retention {
+                rows: self.retain_rows.or(rows),
+                bytes: self.retain_bytes.or(bytes),
+                age: self.retain_for.or(age),
+            },
+        }
+    }
+}
+
+/// A filter on the table's filter column.
+#[derive(Args)]
+#[group(multiple = false)]
+pub(crate) struct Filters {
+    /// Only rows whose filter column has one of these values
+    #[arg(long, value_name = "VALUE,…", value_delimiter = ',', value_parser = trimmed, allow_hyphen_values = true)]
+    filter: Vec<String>,
+    /// As --filter, for a value exactly as given, commas and all; it can be repeated
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    filter_value: Vec<String>,
+    /// Only rows whose filter column is FROM or more, and less than TO
+    #[arg(long, value_name = "FROM,TO", value_parser = range, allow_hyphen_values = true)]
+    filter_range: Option<Filter>,
+    /// Only rows whose filter column is in bucket I of N, counting from 0; I..J/N is I up to J-1
+    #[arg(long, value_name = "I/N", value_parser = hash)]
+    filter_hash: Option<Filter>,
+}
+
+impl Filters {
+    pub(crate) fn into_filter(self) -> Option<Filter> {
+        let values = [self.filter, self.filter_value].concat();
+        let values = (!values.is_empty()).then_some(Filter::Values(values));
+        values.or(self.filter_range).or(self.filter_hash)
+    }
+}
+
+/// A stretch of time, by the table's time column or else by commit time.
+#[derive(Args)]
+pub(crate) struct Period {
+    /// Only rows of this time or later, such as 2027-01-31T09:30:00Z
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(crate) since: Option<Time>,
+    /// Only rows earlier than this
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub(crate) until: Option<Time>,
+}
+
+pub(crate) fn time(text: &str) -> Result<Time> {
+    Ok(text.trim().into())
+}
+
+pub(crate) fn trimmed(text: &str) -> Result<String> {
+    Ok(text.trim().into())
+}
+
+fn storage(text: &str) -> Result<Storage> {
+    match text {
+        "durable" => Ok(Storage::Durable),
+        "memory" => Ok(Storage::Memory),
+        _ => bail!("use durable or memory"),
+    }
+}
+
+pub(crate) fn bytes(text: &str) -> Result<u64> {
+    Ok(parse_size::parse_size(text)?)
+}
+
+fn range(text: &str) -> Result<Filter> {
+    let (from, to) = text.split_once(',').context("give two values, as in 10,20")?;
+    Ok(Filter::range(from.trim(), to.trim()))
+}
+
+fn hash(text: &str) -> Result<Filter> {
+    let (buckets, of) =
+        text.split_once('/').context("give a bucket and their number, as in 0/4")?;
+    let buckets = match buckets.split_once("..") {
+        Some((first, end)) => first.parse()?..end.parse()?,
+        None => buckets.parse().map(|only: u32| only..only.saturating_add(1))?,
+    };
+    Ok(Filter::Hash { of: of.parse()?, buckets })
+}
