@@ -127,14 +127,19 @@ fn recover(
         log.roll(catalog.state())?;
     }
     log.store().keep_tables(|id| catalog.get(id).is_some());
+    let mut complete = true;
     for table in catalog.all().iter().filter(|table| table.durable) {
         log.store().release(table.id, table.offsets().start);
         let damaged = damaged.iter().filter(|stamp| stamp.table == table.id);
         let missing = log.store().missing(table.id, table.offsets());
+        complete &= missing.is_empty();
         for offsets in damaged.map(|stamp| stamp.offsets.clone()).chain(missing) {
             let (subject, first, last) = (&table.subject, offsets.start, offsets.end.max(1) - 1);
             tracing::error!("table {subject}: offsets {first} to {last} are damaged or missing");
         }
+    }
+    if complete {
+        log.store().confirm_complete();
     }
     Ok(log)
 }

@@ -23,6 +23,9 @@ const ZEROS_BYTES: u64 = 256 << 10;
 /// A file that only holds space. When the disk fills it is given up, so that trims and drops can
 /// still be logged, and rows are refused until it can be had again.
 const RESERVE: &str = "reserve";
+/// Freeing space takes some too: this much for notes and a new segment, besides a good half of a
+/// segment for the rows that are moved.
+const RESERVE_SPARE_BYTES: u64 = 64 << 10;
 
 /// Appends to the log. What it has committed can be read through its [`Store`].
 pub struct Log {
@@ -55,7 +58,7 @@ pub(crate) fn begin_segment(
     let mut staged = Staged::new(segment.salt, FIRST_RECORD);
     staged.push(&Header::new(Kind::State, next_index, 0, &state), &state);
     disk.put(&segment.to_string(), |file| {
-        file.write(0, &wrap(&Label { synced: staged.end() }))?;
+        file.write(0, &wrap(&Label { salt: segment.salt, synced: staged.end() }))?;
         file.write(staged.at, &staged.bytes)
     })?;
     Ok(Checkpoint { segment, replay_from: staged.end(), next_index, state })
@@ -150,7 +153,8 @@ impl Log {
             return self.file.sync();
         }
         let mut end = *at + length.next_multiple_of(BLOCK) as u64;
-        if end > self.zeroed {
+        // Without the reserve, what space there is must go to notes.
+        if end > self.zeroed && self.has_reserve {
             end += ZEROS_BYTES.min(self.store.segment_bytes).next_multiple_of(BLOCK as u64);
             self.zeroed = end;
         }
@@ -192,7 +196,8 @@ impl Log {
     fn take_reserve(&mut self, for_rows: bool) -> io::Result<()> {
         let disk = &self.store.disk;
         if for_rows && !self.has_reserve {
-            let taken = disk.create(RESERVE).and_then(|f| f.allocate(self.store.segment_bytes / 4));
+            let size = self.store.segment_bytes / 8 * 5 + RESERVE_SPARE_BYTES;
+            let taken = disk.create(RESERVE).and_then(|file| file.allocate(size));
             taken.inspect_err(|_| drop(disk.remove(RESERVE)))?;
             self.has_reserve = true;
         }
@@ -215,7 +220,7 @@ impl Log {
     pub fn rest(&mut self) {
         self.labelled = self.staged.end();
         self.staged.bytes.shrink_to(4 * ZEROS_BYTES as usize);
-        let label = wrap(&Label { synced: self.labelled });
+        let label = wrap(&Label { salt: self.segment.salt, synced: self.labelled });
         if let Err(error) = self.file.write(0, &label).and_then(|()| self.file.sync()) {
             self.abandon(&error);
         }
@@ -273,10 +278,11 @@ impl Log {
         let mut contents = store.contents.lock();
         contents.sealed.insert(old, Sealed { size: sealing.end(), ..Sealed::default() });
         for (table, span) in spans {
-            let last = contents.tables.get_mut(&table).and_then(|stored| stored.spans.last_mut());
-            last.filter(|last| last.segment == old)
-                .into_iter()
-                .for_each(|last| *last = span.clone());
+            let Some(stored) = contents.tables.get_mut(&table) else { continue };
+            if let Some(last) = stored.spans.last_mut().filter(|last| last.segment == old) {
+                *last = span;
+            }
+            stored.drop_trimmed(segment.number);
         }
         Ok(())
     }

@@ -29,19 +29,20 @@ impl Store {
     /// Frees what space it can. Only one call may run at a time.
     pub fn free_space(&self) -> Result<()> {
         self.delete_dead()?;
+        // One group's trouble must not pin the space of the others.
+        let mut result = Ok(());
         for group in self.groups() {
             if self.is_worth_moving(&group, group.live) {
-                self.compact(&group)?;
-                self.delete_dead()?;
+                result = result.and(self.compact(&group).and_then(|()| self.delete_dead()));
             }
         }
-        Ok(())
+        result
     }
 
     fn delete_dead(&self) -> Result<()> {
         let contents = self.contents.lock();
         let live = contents.live_bytes();
-        let dead = contents.sealed.iter().filter(|(segment, _)| !live.contains_key(segment));
+        let dead = contents.sealed.iter().filter(|(id, s)| !s.suspect && !live.contains_key(id));
         let dead: Vec<_> = dead.map(|(&segment, _)| segment).collect();
         drop(contents);
         for segment in dead {
@@ -66,7 +67,8 @@ impl Store {
             // Rows that retention is eating its way through will soon be gone without being moved.
             let settled = std::mem::replace(&mut sealed.last_live, live) == live;
             let share = if settled { 2 } else { 8 };
-            let sparse = !sealed.damaged && live <= (sealed.size + self.file_cost()) / share;
+            let movable = !sealed.damaged && !sealed.suspect;
+            let sparse = movable && live <= (sealed.size + self.file_cost()) / share;
             if !sparse || group.live + live > self.segment_bytes / 2 {
                 groups.push(std::mem::take(&mut group));
             }
@@ -93,7 +95,10 @@ impl Store {
         }
         let mut survivors = Survivors::new();
         for (table, earliest, span) in spans {
-            let extents = self.extents(table, &span)?;
+            let extents = self.extents(table, &span).inspect_err(|_| self.pin(span.segment))?;
+            if extents.iter().map(|e| e.summary.rows()).sum::<u64>() != span.summary.rows() {
+                return Err(self.disk.error("", &self.damaged(span.segment)));
+            }
             let first = index::find(&extents, earliest);
             let start =
                 if first < extents.len() { index::run_start(&extents, first) } else { first };
@@ -101,6 +106,16 @@ impl Store {
             survivors.entry(table).or_default().extend(kept);
         }
         Ok(survivors)
+    }
+
+    /// Leaves a segment out of later groups, so that its neighbours can be moved without it.
+    fn pin(&self, segment: SegmentId) {
+        self.contents.lock().sealed.entry(segment).and_modify(|sealed| sealed.damaged = true);
+    }
+
+    fn damaged(&self, segment: SegmentId) -> io::Error {
+        self.pin(segment);
+        io::Error::other(format!("{segment} is damaged, and stays as it is"))
     }
 
     fn compact(&self, group: &Group) -> Result<()> {
@@ -142,7 +157,7 @@ impl Store {
         id: SegmentId,
         file: &dyn File,
     ) -> io::Result<(u64, Spans)> {
-        file.write(0, &wrap(&Label::default()))?;
+        file.write(0, &wrap(&Label { salt: id.salt, synced: 0 }))?;
         let (mut staged, mut all, mut bytes) =
             (Staged::new(id.salt, FIRST_RECORD), Spans::new(), Vec::new());
         for (&table, extents) in survivors {
@@ -150,11 +165,8 @@ impl Store {
             for (source, Extent { place, summary, .. }) in extents {
                 bytes.clear();
                 let length = (place.end - place.start) as usize;
-                self.disk.open(&source.to_string(), false)?.read(
-                    place.start,
-                    length,
-                    &mut bytes,
-                )?;
+                let from = self.disk.open(&source.to_string(), false)?;
+                from.read(place.start, length, &mut bytes).inspect_err(|_| self.pin(*source))?;
                 let mut rows = 0;
                 for record in
                     (Loaded { salt: source.salt, at: place.start, bytes: &bytes }).scan(place.start)
@@ -172,10 +184,7 @@ impl Store {
                     }
                 }
                 if rows != summary.rows() {
-                    self.contents.lock().sealed.entry(*source).and_modify(|s| s.damaged = true);
-                    return Err(io::Error::other(format!(
-                        "{source} is damaged, and stays as it is"
-                    )));
+                    return Err(self.damaged(*source));
                 }
                 if staged.bytes.len() >= WRITE_BYTES {
                     file.write(staged.at, &staged.bytes)?;

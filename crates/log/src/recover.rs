@@ -78,9 +78,11 @@ impl Log {
         let file = disk.open(&name, true).map_err(failed)?;
         let read = file.sync().and_then(|()| file.forget_cache()).and_then(|()| file.read_all());
         let bytes = read.map_err(failed)?;
-        let label: Label = unwrap(&bytes, &disk.path(&name))?.unwrap_or_default();
+        let label: Option<Label> = unwrap(&bytes, &disk.path(&name))?;
+        let labelled = label.filter(|label| label.salt == newest.salt).map(|label| label.synced);
         let loaded = Loaded { salt: newest.salt, at: 0, bytes: &bytes };
-        let opening = checkpoint.or_else(|| opening(newest, loaded)).ok_or_else(|| {
+        let restore = || opening(newest, loaded).inspect(|found| save_checkpoint(&*disk, found));
+        let opening = checkpoint.or_else(restore).ok_or_else(|| {
             let path = disk.path(&name);
             error!(Damaged, "the catalog is damaged in {path} and its checkpoint; restore a backup")
         })?;
@@ -88,7 +90,8 @@ impl Log {
         sealed.sort_by_key(|segment| (std::cmp::Reverse(segment.generation), segment.number));
         sealed.into_iter().try_for_each(|segment| store.load(segment))?;
         replay(Replayed::State(&opening.state))?;
-        let scanned = scan(&store, loaded, &opening, label.synced, &mut replay)?;
+        let synced = labelled.unwrap_or_else(|| may_be_synced(newest, loaded));
+        let scanned = scan(&store, loaded, &opening, synced, &mut replay)?;
 
         let recovery = Recovery { damaged: scanned.damaged, lost_records: scanned.lost.is_some() };
         if let Some(Range { start, end }) = scanned.lost {
@@ -105,7 +108,7 @@ impl Log {
         let records = opening.replay_from..scanned.end;
         let mut log = Self::resume(store, newest, records, scanned.next_index).map_err(failed)?;
         log.find_reserve();
-        if label.synced < scanned.end && !recovery.lost_records {
+        if labelled < Some(scanned.end) && !recovery.lost_records {
             // The rows are about to be shown, so they must never again pass for a torn write.
             log.rest();
         }
@@ -174,6 +177,13 @@ fn opening(segment: SegmentId, loaded: Loaded) -> Option<Checkpoint> {
         next_index: record.header.index,
         state: record.body.to_vec(),
     })
+}
+
+/// Stands in for a damaged label, so that nothing passes for a torn write. If the opening state has
+/// gone too, even zeros may have been records.
+fn may_be_synced(segment: SegmentId, loaded: Loaded) -> u64 {
+    let last = opening(segment, loaded).and_then(|_| loaded.bytes.iter().rposition(|&b| b != 0));
+    last.map_or(loaded.bytes.len(), |last| last + 1) as u64
 }
 
 struct Scanned {

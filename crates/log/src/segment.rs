@@ -42,8 +42,10 @@ impl fmt::Display for SegmentId {
 }
 
 /// The first bytes of a segment.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Label {
+    /// The segment's, so that another's label cannot pass for it.
+    pub(crate) salt: u32,
     /// How much of the segment is known to have been synced. Each record says that of those before
     /// it; this says it of the last ones, and outlives a truncation.
     pub(crate) synced: u64,

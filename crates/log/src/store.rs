@@ -47,12 +47,21 @@ pub(crate) struct Sealed {
     pub(crate) last_live: u64,
     /// Whether its rows cannot be moved, because some cannot be read.
     pub(crate) damaged: bool,
+    /// Whether it may hold rows that its index, being rebuilt, omits. It is then left alone.
+    pub(crate) suspect: bool,
 }
 
 impl Stored {
     /// The first span that has `offset` or a later one.
     pub(crate) fn find(&self, offset: Offset) -> usize {
         self.spans.partition_point(|span| span.summary.offsets.end <= offset)
+    }
+
+    /// Drops the spans whose rows are all trimmed, but not one in the `newest` segment: the records
+    /// that follow there need its symbols.
+    pub(crate) fn drop_trimmed(&mut self, newest: u64) {
+        let sealed = self.spans.partition_point(|span| span.segment.number < newest);
+        self.spans.drain(..self.find(self.earliest).min(sealed));
     }
 
     /// Adds a span, unless all its rows are trimmed, or some are already there from a newer copy.
@@ -90,7 +99,7 @@ impl Store {
     pub fn release(&self, table: TableId, earliest: Offset) {
         if let Some(stored) = self.contents.lock().tables.get_mut(&table) {
             stored.earliest = earliest;
-            stored.spans.drain(..stored.find(earliest));
+            stored.drop_trimmed(self.newest_segment());
         }
     }
 
@@ -118,6 +127,12 @@ impl Store {
             next = next.max(range.end);
         }
         missing
+    }
+
+    /// Says that no table is [`missing`](Self::missing) any rows. Until then, a segment whose index
+    /// was damaged is never deleted, since it may be where they are.
+    pub fn confirm_complete(&self) {
+        self.contents.lock().sealed.values_mut().for_each(|sealed| sealed.suspect = false);
     }
 
     /// The offset before which to trim, to keep about `bytes` of a table and at least one row.
@@ -181,20 +196,20 @@ impl Store {
 
     /// Takes in a sealed segment that recovery has found.
     pub(crate) fn load(&self, segment: SegmentId) -> Result<()> {
-        let (size, spans) = self.with_file(segment, |file| {
+        let (size, spans, suspect) = self.with_file(segment, |file| {
             let size = file.size()?;
             let Some(footer) = read_footer(file, segment, size) else {
                 let path = self.disk.path(&segment.to_string());
                 tracing::warn!("the index of {path} is damaged; reading its records instead");
-                return Ok((size, index::rebuild(segment, &file.read_all()?)));
+                return Ok((size, index::rebuild(segment, &file.read_all()?), true));
             };
             let span = |(table, summary, place)| {
                 (table, Span { segment, summary, extents: Extents::Stored(place) })
             };
-            Ok((size, footer.into_iter().map(span).collect::<Spans>()))
+            Ok((size, footer.into_iter().map(span).collect::<Spans>(), false))
         })?;
         let mut contents = self.contents.lock();
-        contents.sealed.insert(segment, Sealed { size, ..Sealed::default() });
+        contents.sealed.insert(segment, Sealed { size, suspect, ..Sealed::default() });
         for (table, span) in spans {
             contents.tables.entry(table).or_default().insert(span);
         }
