@@ -1,10 +1,16 @@
-//! What Tabletide's tests share. Everything here panics rather than return an error.
+//! What Tabletide's tests share. Its own failures are panics.
 
+mod clock;
+mod disk;
+mod history;
 mod process;
 mod proxy;
 
 use std::time::{Duration, Instant};
 
+pub use clock::SteppedClock;
+pub use disk::{Fault, Keep, SimulatedDisk};
+pub use history::{Broken, Findings, History, Sent, Watcher, checked_table, row_text};
 pub use process::ServerProcess;
 pub use proxy::Proxy;
 
