@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use arrow_array::RecordBatch;
 use parking_lot::Mutex;
 use tabletide_model::{
-    Ack, Column, Definition, Endpoint, Filter, Identity, Offset, PublishTable, Result, Start,
-    Status, Subject, TableInfo, ensure,
+    Ack, Column, Definition, Endpoint, Filter, Offset, PublishTable, Result, Start, Status,
+    Subject, TableInfo, ensure,
 };
 use tabletide_wire::{Answer, Call, Inbox, Message, Outbox};
 
@@ -178,7 +178,7 @@ impl Client {
     pub(crate) fn trim_same(
         &self,
         table: &str,
-        identity: Identity,
+        identity: tabletide_model::Identity,
         before: Offset,
         force: bool,
     ) -> Result<TableInfo> {
