@@ -63,11 +63,13 @@ impl Client {
         folder: impl AsRef<Path>,
         options: ArchiveOptions,
     ) -> Result<Archived> {
-        let (folder, table) = (folder.as_ref(), self.table(table)?);
+        let (folder, subject) = (folder.as_ref(), self.table(table)?.subject);
         fs::create_dir_all(folder).map_err(failed(folder))?;
         let lock = File::open(folder).map_err(failed(folder))?;
         lock.lock().map_err(failed(folder))?;
-        let name = table.subject.as_str()[1..].chars().take(100);
+        // Only now, since the run that had the lock may have written later rows, or trimmed.
+        let table = self.table(table)?;
+        let name = subject.as_str()[1..].chars().take(100);
         let name: String = name.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
         let prefix = format!("{name}-{:016x}-", table.identity.0);
         let archive = Archive { client: self, table, folder, prefix };
@@ -76,9 +78,7 @@ impl Client {
         let (held, mut files, mut next) = (archive.held()?, Vec::new(), offsets.start);
         while next < offsets.end {
             if let Some(file) = held.iter().find(|file| file.contains(&next)) {
-                if options.trim {
-                    archive.verify(&archive.path(file), next..file.end)?;
-                }
+                archive.verify(&archive.path(file), next..file.end)?;
                 next = file.end;
             } else {
                 let starts = held.iter().map(|file| file.start).filter(|&start| start > next);
@@ -126,8 +126,8 @@ impl Archive<'_> {
     fn end(&self, until: Option<Time>) -> Result<Offset> {
         let offsets = self.table.offsets.clone();
         let Some(until) = until else { return Ok(offsets.end) };
-        let first = self.read(offsets.clone(), SubscribeOptions::default().since(until))?.next();
-        Ok(first.transpose()?.map_or(offsets.end, |late| late.offsets.get(0)))
+        let mut late = self.read(offsets.clone(), SubscribeOptions::default().since(until))?;
+        Ok(late.next_before_stop()?.map_or(offsets.end, |late| late.offsets.get(0)))
     }
 
     fn read(&self, offsets: Range<Offset>, options: SubscribeOptions) -> Result<Subscription> {
@@ -143,13 +143,13 @@ impl Archive<'_> {
         let (path, unfinished) =
             (self.path(&offsets), self.folder.join(format!(".{}tmp", self.prefix)));
         let failed = failed(&unfinished);
-        let rows = self.read(offsets.clone(), SubscribeOptions::default())?;
+        let mut rows = self.read(offsets.clone(), SubscribeOptions::default())?;
         let (schema, file) =
             (rows.schema().with_offsets()?, File::create(&unfinished).map_err(&failed)?);
         let out = Box::new(file.try_clone().map_err(&failed)?);
         let mut export = Export::new(out, &schema, Format::Parquet, false)?;
-        for delivery in rows {
-            export.write(&delivery?.with_offsets(&schema)?).map_err(&failed)?;
+        while let Some(delivery) = rows.next_before_stop()? {
+            export.write(&delivery.with_offsets(&schema)?).map_err(&failed)?;
         }
         export.finish().and_then(|()| file.sync_all()).map_err(&failed)?;
         self.verify(&unfinished, offsets)?;
@@ -165,6 +165,9 @@ impl Archive<'_> {
                 path.display()
             )
         };
+        if offsets.end > self.table.offsets.end {
+            return Err(differs("it goes past the table's end"));
+        }
         let options = ReadOptions { format: Some(InputFormat::Parquet), ..ReadOptions::default() };
         let file = Import::open(Input::Path(path.into()), None, &options, |_, _| {});
         let file = file.map_err(|error| differs(error.message()))?;
@@ -172,12 +175,12 @@ impl Archive<'_> {
         let schema = rows.schema().with_offsets()?;
         let (mut wanted, mut matched) = (RecordBatch::new_empty(schema.arrow().clone()), 0);
         for batch in file {
-            let mut found = from_offset(batch?, offsets.start);
+            let mut found = from_offset(batch.map_err(|e| differs(e.message()))?, offsets.start);
             while found.num_rows() > 0 {
                 if wanted.num_rows() == 0 {
                     wanted = rows
-                        .next()
-                        .ok_or_else(|| differs("it has more"))??
+                        .next_before_stop()?
+                        .ok_or_else(|| differs("it has more"))?
                         .with_offsets(&schema)?;
                 }
                 let count = found.num_rows().min(wanted.num_rows());

@@ -94,12 +94,13 @@ impl Receiver {
             let left = deadline.map_or(SILENCE_CHECK, |d| d.saturating_duration_since(began));
             let links = self.links.iter().map(|incoming| incoming.link.as_fd());
             let sockets: Vec<_> = links.chain([self.listener.as_fd()]).collect();
-            if !wait_readable(&sockets, left.min(SILENCE_CHECK)) && left <= SILENCE_CHECK {
-                return Ok(None);
-            }
+            let readable = wait_readable(&sockets, left.min(SILENCE_CHECK));
             let waited = began.elapsed().min(SILENCE_CHECK);
             for incoming in &mut self.links {
                 let _ = incoming.link.note_wait(waited);
+            }
+            if !readable && left <= SILENCE_CHECK {
+                return Ok(None);
             }
         }
     }

@@ -19,8 +19,10 @@ use crate::Client;
 /// The rows that a first pass keeps. It doubles, up to the most, while passes read much in vain.
 const WINDOW_BYTES: usize = 32 << 20;
 const MOST_WINDOW_BYTES: usize = 512 << 20;
-/// Rows in a delivery that is made by sorting.
+/// A delivery that is made by sorting has at most so many rows, and about so many bytes. A window
+/// shrinks by whole deliveries, so it must have many.
 const SORTED_ROWS: usize = 8192;
+const SORTED_BYTES: usize = 1 << 20;
 
 type Key = (Nanos, Offset);
 
@@ -110,7 +112,9 @@ impl Sorted {
         let (first_cut, mut read) = (window.cut, 0);
         while !unread.is_empty() {
             unread.start = self.fill(&mut window, unread.clone(), &mut read)?;
-            if first_cut.is_some() && window.cut != first_cut {
+            // Nothing unread precedes a cut among the rows without a time, yet they all pass `until`.
+            let among_nulls = window.cut.is_some_and(|cut| cut.0 == Times::NULL);
+            if among_nulls || (first_cut.is_some() && window.cut != first_cut) {
                 break;
             }
         }
@@ -131,7 +135,7 @@ impl Sorted {
         let mut subscription = self.subscribe(unread.clone(), window.cut)?;
         // The server lets rows without a time pass `until`, as the earliest.
         let floor = self.after.or(self.until.as_ref().map(|_| (Times::NULL, Offset::MAX)));
-        while let Some(part) = subscription.next().transpose()? {
+        while let Some(part) = subscription.next_before_stop()? {
             *read += bytes(&part.data);
             window.add(part, floor)?;
             if window.bytes > self.window_bytes {
@@ -199,8 +203,8 @@ impl Window {
         });
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by_key(|row| row.0);
-        self.parts =
-            rows.chunks(SORTED_ROWS).map(|rows| self.gather(rows)).collect::<Result<_>>()?;
+        let each = (rows.len() * SORTED_BYTES / self.bytes).clamp(1, SORTED_ROWS);
+        self.parts = rows.chunks(each).map(|rows| self.gather(rows)).collect::<Result<_>>()?;
         Ok(())
     }
 

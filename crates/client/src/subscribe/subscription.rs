@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tabletide_model::{
-    Code, Error, Identity, Offset, Position, Result, Schema, Subject, Subscribe, Subscribed,
+    Code, Error, Identity, Offset, Position, Result, Schema, Stop, Subject, Subscribe, Subscribed,
     random_id,
 };
 use tabletide_wire::{Answer, Message};
@@ -13,7 +13,7 @@ use tabletide_wire::{Answer, Message};
 use super::feed::Feed;
 use super::{Control, Delivery, SubscribeOptions};
 use crate::Client;
-use crate::link::{Backoff, Link, is_lost, unexpected};
+use crate::link::{Backoff, Link, is_lost, lost, unexpected};
 
 /// The rows of one table, in order, with no gap that is not reported and no repeat.
 ///
@@ -148,6 +148,17 @@ impl Subscription {
         self.receive(Instant::now().checked_add(timeout))
     }
 
+    /// The next delivery, for a reader that needs every row up to its stop: any earlier end is an
+    /// error.
+    pub(crate) fn next_before_stop(&mut self) -> Result<Option<Delivery>> {
+        let received = self.receive(None);
+        let complete = matches!(self.opened.stop, Stop::At(stop) if self.scanned() >= stop);
+        match received {
+            Err(error) if error.code() == Code::Closed && complete => Ok(None),
+            other => other,
+        }
+    }
+
     pub(super) fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Delivery>> {
         if let Some(numbers) = self.last.take() {
             self.feed.uplink.acknowledge(numbers);
@@ -207,6 +218,8 @@ impl Subscription {
                     deadline.map_or(Duration::MAX, |d| d.saturating_duration_since(Instant::now()));
                 self.control.pause(self.backoff.next().min(left));
             }
+            // The transport has closed for good, which must not pass for a clean end.
+            Err(error) if error.code() == Code::Closed => self.end = Some(lost(error.message())),
             Err(error) => return Err(error),
         }
         Ok(())
@@ -223,7 +236,7 @@ impl Subscription {
             self.control.pause(self.backoff.next());
         } else if !self.control.is_stopped() {
             // Only the server can tell an unsubscribe from a broken link.
-            let refusal = self.resume().and_then(|mut link| answer(&mut link)).err();
+            let refusal = self.resume().ok().and_then(|mut link| answer(&mut link).err());
             self.end = Some(refusal.filter(|refusal| !is_lost(refusal)).unwrap_or(error));
         }
     }
