@@ -7,6 +7,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tabletide_client::{Client, Code, TableInfo, Writer, WriterOptions};
 use tabletide_files::{Import, Input, ReadOptions};
+use tabletide_model::OpenWriter;
 
 use crate::say;
 use crate::source_position::SourcePosition;
@@ -30,6 +31,8 @@ pub(crate) struct Publish {
 
 impl Publish {
     pub(crate) fn run(mut self, client: &Client) -> Result<()> {
+        // Before anything is made, so that a refusal leaves nothing behind.
+        self.writer.as_deref().map(OpenWriter::check_name).transpose()?;
         let table = self.existing_table(client)?;
         self.read.symbols.extend(self.settings.filter_column.clone());
         let import = self.check_file(table.as_ref())?;

@@ -92,7 +92,7 @@ impl Receive {
         let format = self.output.format();
         ensure!(
             format.is_streaming(),
-            "rows are acknowledged as they are written; use a format that streams"
+            "rows are acknowledged as they are written; use --format csv, jsonl, arrow or table"
         );
         let (interrupt, mut receiver) = (Interrupt::watch()?, Receiver::bind(&self.address)?);
         say!("listening on {}", receiver.address());

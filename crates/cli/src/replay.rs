@@ -12,7 +12,7 @@ use tabletide_client::{Client, Column, ColumnType, Merged, ReplayOptions, Schema
 use tabletide_model::convert::to_type;
 
 use crate::interrupt::{Interrupt, PATIENCE};
-use crate::output::{Output, OutputOptions};
+use crate::output::{Output, OutputOptions, reader_has_gone};
 use crate::values::Period;
 
 #[derive(Args)]
@@ -23,7 +23,7 @@ pub(crate) struct Replay {
     #[command(flatten)]
     period: Period,
     /// Keep the rows' own pace, this many times faster. Without it, they come at full speed
-    #[arg(long, value_name = "TIMES")]
+    #[arg(long, value_name = "FACTOR")]
     speed: Option<f64>,
     #[command(flatten)]
     output: OutputOptions,
@@ -42,6 +42,9 @@ impl Replay {
             let wait = replay.time_to_next()?;
             if !wait.is_zero() {
                 output.flush()?;
+                if reader_has_gone() {
+                    break;
+                }
                 std::thread::sleep(wait.min(PATIENCE));
                 continue;
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tabletide_client::{Client, Code, Offset, Start, Stop, SubscribeOptions, Subscription};
+use tabletide_client::{Client, Code, Error, Offset, Start, Stop, SubscribeOptions, Subscription};
 
 use crate::interrupt::{Interrupt, PATIENCE};
 use crate::output::{Output, OutputOptions, reader_has_gone};
@@ -27,7 +27,7 @@ pub(crate) struct Subscribe {
     reset_offset: bool,
     #[command(flatten)]
     period: Period,
-    /// Save the position under this name, and go on from it next time
+    /// Save the position under this name, and go on from it next time, whatever --offset says
     #[arg(long, value_name = "NAME")]
     action: Option<String>,
     #[command(flatten)]
@@ -107,10 +107,7 @@ impl Copy {
                     self.gaps += 1;
                     None
                 }
-                Err(error) => {
-                    self.written = self.subscription.scanned();
-                    return Ok(if error.code() == Code::Closed { Ok(()) } else { Err(error) });
-                }
+                Err(error) => return Ok(self.end(error)),
             };
             self.written = match &delivery {
                 Some(delivery) => match self.output.deliver(delivery)? {
@@ -133,6 +130,18 @@ impl Copy {
             }
         }
         Ok(Ok(()))
+    }
+
+    /// Takes the error that ended the subscription, and returns it unless the end was clean.
+    fn end(&mut self, error: Error) -> tabletide_client::Result<()> {
+        self.written = self.subscription.scanned();
+        match error.code() {
+            // An unsubscribe cuts the connection, and reaching the stop does not.
+            Code::Closed if !self.subscription.is_connected() => say!("{}", error.message()),
+            Code::Closed => {}
+            _ => return Err(error),
+        }
+        Ok(())
     }
 
     /// Says when the server goes and comes back. Returns whether to go on waiting for it.

@@ -88,7 +88,8 @@ impl Filters {
 /// A stretch of time, by the table's time column or else by commit time.
 #[derive(Args)]
 pub(crate) struct Period {
-    /// Only rows of this time or later, such as 2027-01-31T09:30:00Z
+    /// Only rows of this time or later, such as 2027-01-31T09:30:00Z. Leave out the zone if the
+    /// table's time column has none
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub(crate) since: Option<Time>,
     /// Only rows earlier than this

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, StringArray};
 use tabletide_model::batch::fixed_bytes;
 use tabletide_model::convert::to_type;
-use tabletide_model::{ColumnType, Definition, Nanos, Result, Time, Times, Unit};
+use tabletide_model::{ColumnType, Definition, Nanos, Result, Time, Times, Unit, error};
 
 const DAY: Nanos = 86_400_000_000_000;
 
@@ -58,7 +58,19 @@ pub(crate) fn moment(time: &Time, column: Option<TimeColumn>) -> Result<Nanos> {
         Time::Nanos(nanos) => return Ok(*nanos),
         Time::Text(text) => Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef,
     };
-    let zone = column.is_none_or(|column| column.has_zone).then(|| "UTC".into());
-    let parsed = to_type(&text, &ColumnType::Timestamp(Unit::Nano, zone), None)?;
+    let zoned = column.is_none_or(|column| column.has_zone);
+    let read = |zoned: bool| {
+        to_type(&text, &ColumnType::Timestamp(Unit::Nano, zoned.then(|| "UTC".into())), None)
+    };
+    // There is no option that names a zone here, so say how to write the time instead.
+    let parsed = read(zoned).map_err(|error| match (read(!zoned), zoned) {
+        (Ok(_), true) => {
+            error!(Value, "the table's times have a zone, so give one, as in 2027-01-31T09:30:00Z")
+        }
+        (Ok(_), false) => {
+            error!(Value, "the table's times have no zone, so give the time without a zone")
+        }
+        (Err(_), _) => error,
+    })?;
     Ok(TimeColumn { position: 0, step: 1, has_zone: false }.read(&[parsed])[0])
 }

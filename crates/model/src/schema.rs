@@ -150,6 +150,12 @@ impl Schema {
 
     /// These columns, after one for each row's offset.
     pub fn with_offsets(&self) -> Result<Self> {
+        let free = self.columns.iter().all(|column| column.name != OFFSET_COLUMN);
+        ensure!(
+            free,
+            Schema,
+            "offsets go in {OFFSET_COLUMN}, but the table has a column of its own with that name"
+        );
         let offsets = Column::new(OFFSET_COLUMN, ColumnType::UInt64);
         Self::new([offsets].into_iter().chain(self.columns.iter().cloned()).collect())
     }

@@ -168,6 +168,13 @@ pub struct OpenWriter {
     pub resume: Option<TableId>,
 }
 
+impl OpenWriter {
+    /// Checks a writer's name.
+    pub fn check_name(name: &str) -> Result<()> {
+        crate::check_name("writer", name, "-./:")
+    }
+}
+
 /// What a writer needs to know of its table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WriterOpened {

@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 
 use tabletide_model::batch::CodeMaps;
 use tabletide_model::{
-    Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Times, WriterOpened,
-    check_name, convert, ensure, error, limits,
+    Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Times, WriterOpened, convert,
+    ensure, error, limits,
 };
 use tokio::sync::oneshot;
 
@@ -99,7 +99,7 @@ impl Publisher {
         }
         let named = name.is_some();
         if let Some(name) = name.filter(|_| resume.is_none()) {
-            check_name("writer", &name, "-./:")?;
+            OpenWriter::check_name(&name)?;
             let table = table.clone();
             let claim = move |committer: &mut Committer| {
                 table.admission.lock().writers.check_claim(&name)?;
