@@ -149,13 +149,14 @@ impl Pipeline {
     /// Sends all that waits, unless another thread is sending, which then sends this too.
     pub(super) fn send(&self, state: &mut Locked) -> Result<()> {
         state.seal()?;
+        // Even if nothing can leave, so that the next rows gather and do not each take a batch.
+        state.unsent_bytes = 0;
         self.needed.notify_one();
         while state.stream.pending.len() > state.stream.in_flight
             && let Some(socket) = state.socket.clone()
             && let Some(mut outbox) = state.outbox.take()
         {
             state.stream.frame(&mut outbox);
-            state.unsent_bytes = 0;
             if MutexGuard::unlocked(state, || socket.send(&mut outbox)).is_err() {
                 // The thread will find the link shut, and make another.
                 socket.shut();
