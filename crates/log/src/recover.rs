@@ -99,7 +99,11 @@ impl Log {
             let what =
                 format!("acknowledged records are damaged in bytes {start} to {end} of {path}");
             ensure!(options.accept_loss, Damaged, "{what}; {ADVICE}");
-            disk.put(&format!("{name}.damaged"), |copy| copy.write(0, &bytes)).map_err(failed)?;
+            // A start that was cut short may have made the copy, and then changed the file.
+            let copy = format!("{name}.damaged");
+            if !disk.list().map_err(failed)?.contains(&copy) {
+                disk.put(&copy, |file| file.write(0, &bytes)).map_err(failed)?;
+            }
             tracing::error!("{what}; the file as it was is now beside it, named .damaged");
         } else if bytes.len() as u64 > scanned.end {
             set_aside(&*disk, &name, &bytes[scanned.end as usize..]);
