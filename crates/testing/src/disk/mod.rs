@@ -102,6 +102,16 @@ impl SimulatedDisk {
         state.operate().map(|()| state)
     }
 
+    /// Begins an operation that changes nothing. A fault that lasts may as well wait for the next
+    /// that does, so only [`Fault::Once`] counts it.
+    fn begin_reading(&self) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.state.lock();
+        if state.lasting.is_some() || matches!(state.planned, Some((Fault::Once(_), _))) {
+            state.operate()?;
+        }
+        Ok(state)
+    }
+
     fn await_sync(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
         state.waiting_syncs += 1;

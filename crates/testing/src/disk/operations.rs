@@ -30,7 +30,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        self.begin().map(|state| state.contents.names.keys().cloned().collect())
+        self.begin_reading().map(|state| state.contents.names.keys().cloned().collect())
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn File>> {
@@ -45,7 +45,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn open(&self, name: &str, _: bool) -> io::Result<Box<dyn File>> {
-        let inode = self.begin()?.find(name)?;
+        let inode = self.begin_reading()?.find(name)?;
         Ok(Box::new(SimulatedFile { disk: self.clone(), inode }))
     }
 
@@ -71,11 +71,12 @@ impl Disk for SimulatedDisk {
 
 impl File for SimulatedFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.disk.begin()?.contents.inodes[self.inode].cached.len() as u64)
+        Ok(self.disk.begin_reading()?.contents.inodes[self.inode].cached.len() as u64)
     }
 
     fn read(&self, at: u64, length: usize, into: &mut Vec<u8>) -> io::Result<()> {
-        let Inode { cached, unreadable, .. } = &self.disk.begin()?.contents.inodes[self.inode];
+        let Inode { cached, unreadable, .. } =
+            &self.disk.begin_reading()?.contents.inodes[self.inode];
         let [start, end] = [at as usize, at as usize + length].map(|at| at.min(cached.len()));
         if start < unreadable.end && unreadable.start < end {
             return Err(rustix::io::Errno::IO.into());
