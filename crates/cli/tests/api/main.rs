@@ -1,0 +1,16 @@
+//! The Rust client against a real server, embedded and over TCP.
+
+mod actions;
+mod archive;
+mod dedupe;
+mod handlers;
+mod links;
+mod model;
+mod protocol;
+mod pushes;
+mod replay;
+mod rig;
+mod subscribing;
+mod symbols;
+mod types;
+mod unsubscribe;

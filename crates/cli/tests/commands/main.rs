@@ -1,0 +1,9 @@
+//! The `tabletide` command, run as its users run it.
+
+mod manage;
+mod publish;
+mod pushes;
+mod replay;
+mod serve;
+mod shell;
+mod subscribe;
