@@ -200,7 +200,8 @@ impl Session {
     ) -> Result<()> {
         let table = self.find(subject)?;
         let key = action.map(ActionKey::named).transpose()?;
-        table.subscribers.lock().unsubscribe(&table, key, remove_offset)?;
+        let ending = table.subscribers.lock().unsubscribe(&table, key, remove_offset)?;
+        ending.wait().await;
         self.save(table).await
     }
 
@@ -225,7 +226,8 @@ impl Session {
     ) -> Result<()> {
         let table = self.find(subject)?;
         let key = ActionKey::push(receiver, action)?;
-        table.subscribers.lock().unsubscribe(&table, Some(key), true)?;
+        let ending = table.subscribers.lock().unsubscribe(&table, Some(key), true)?;
+        ending.wait().await;
         self.save(table).await
     }
 

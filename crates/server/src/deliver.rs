@@ -23,6 +23,7 @@ pub(crate) async fn deliver(
     silence: Duration,
 ) -> Error {
     let handle = subscription.handle();
+    let _carrying = handle.carrying().await;
     let mut failure = None;
     let sending = async {
         failure = send(&mut link.writer, &mut subscription).await.err();

@@ -5,6 +5,7 @@ use std::sync::{Arc, Barrier, mpsc};
 use std::time::Duration;
 
 use tabletide_client::{Code, Handler, Options};
+use tabletide_server::{Config, Server};
 use tabletide_testing::{PATIENCE, wait_until};
 
 use crate::handlers::reporting;
@@ -151,4 +152,19 @@ fn a_subscriber_that_was_away_does_not_come_back() {
     rig.add(0..1);
     proxy.point(Some(&rig.address));
     refused(subscription.poll(PATIENCE), Code::Closed, "unsubscribed");
+}
+
+#[test]
+fn another_clients_unsubscribe_has_cut_the_link_by_the_time_it_returns() {
+    // Without a disk to wait for, and with threads to spare, the answer is at its quickest.
+    let server = Server::open(Config { threads: 4, ..Config::default() }).unwrap();
+    let [client, other] = [(); 2].map(|()| server.client(Options::default()).unwrap());
+    client.create_table("t", numbers()).unwrap();
+    client.publish("t", &numbered(0..3)).unwrap();
+    for round in 0..1000 {
+        let mut subscription = client.subscribe("t", earliest().action("a")).unwrap();
+        other.unsubscribe("t", Some("a"), true).unwrap();
+        let polled = subscription.poll(PATIENCE);
+        assert!(polled.is_err_and(|error| error.code() == Code::Closed), "round {round}");
+    }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tabletide_model::{
     Endpoint, Error, Filter, Offset, Position, Result, SubscriptionInfo, check_name, ensure, error,
 };
-use tokio::sync::SetOnce;
+use tokio::sync::{Mutex, SetOnce};
 
 use crate::table::Table;
 
@@ -80,6 +80,20 @@ pub(super) struct Live {
     /// The next row to be sent.
     pub(super) sent: AtomicU64,
     pub(super) ended: SetOnce<Error>,
+    /// Held while rows may be on their way to it.
+    pub(super) carrying: Mutex<()>,
+}
+
+/// Subscribers that have been told to end.
+pub(crate) struct Ending(Vec<Arc<Live>>);
+
+impl Ending {
+    /// Waits until no more rows can reach them.
+    pub(crate) async fn wait(self) {
+        for live in self.0 {
+            drop(live.carrying.lock().await);
+        }
+    }
 }
 
 /// Changes to `actions` take effect at once, and are logged from `unsaved` afterwards.
@@ -151,10 +165,8 @@ impl Subscribers {
         self.live.insert(live.subscriber, live);
     }
 
-    fn end(&mut self, subscriber: u64, why: &Error) {
-        if let Some(live) = self.live.remove(&subscriber) {
-            let _ = live.ended.set(why.clone());
-        }
+    fn end(&mut self, subscriber: u64, why: &Error) -> Option<Arc<Live>> {
+        self.live.remove(&subscriber).inspect(|live| drop(live.ended.set(why.clone())))
     }
 
     pub(crate) fn end_all(&mut self, why: &Error) {
@@ -198,7 +210,7 @@ impl Subscribers {
         table: &Table,
         key: Option<ActionKey>,
         remove: bool,
-    ) -> Result<()> {
+    ) -> Result<Ending> {
         let subject = &table.subject;
         let Some(key) = key else {
             let unnamed = self.live.values().filter(|live| live.key.is_none());
@@ -208,18 +220,19 @@ impl Subscribers {
                 NoSuchSubscription,
                 "{subject} has no subscription without an action; name the action"
             );
-            unnamed.iter().for_each(|&subscriber| self.end(subscriber, &unsubscribed(table)));
+            let ended = unnamed.iter().filter_map(|&id| self.end(id, &unsubscribed(table)));
+            let ending = Ending(ended.collect());
             self.unsubscribed.extend(unnamed);
             self.unsubscribed.drain(..self.unsubscribed.len().saturating_sub(UNSUBSCRIBED));
-            return Ok(());
+            return Ok(ending);
         };
         let saved = self.actions.remove(&key);
         let saved = saved.ok_or_else(|| error!(NoSuchSubscription, "{subject} has no {key}"))?;
-        self.end(saved.holder, &unsubscribed(table));
+        let ending = Ending(Vec::from_iter(self.end(saved.holder, &unsubscribed(table))));
         self.trouble.remove(&key);
         self.actions.extend((!remove).then(|| (key.clone(), Saved { held: false, ..saved })));
         self.unsaved.insert(key);
-        Ok(())
+        Ok(ending)
     }
 
     pub(crate) fn check_trim(&self, table: &Table, before: Offset) -> Result<()> {

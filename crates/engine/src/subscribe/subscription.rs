@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use tabletide_model::{
     Error, Nanos, Offset, Position, Result, Start, Stop, Subscribe, Subscribed, ensure, error,
 };
-use tokio::sync::SetOnce;
+use tokio::sync::{Mutex, MutexGuard, SetOnce};
 
 use super::cursor::{Cursor, Step};
 use super::select::Selector;
@@ -67,6 +67,12 @@ impl Handle {
         {
             self.shared.queue.save_later(self.table.clone());
         }
+    }
+
+    /// Holds back the answer to an unsubscribe, so that a door can first drop the rows that are on
+    /// their way. The holder must watch for the [end](Self::ended).
+    pub async fn carrying(&self) -> MutexGuard<'_, ()> {
+        self.live.carrying.lock().await
     }
 
     /// Waits until the subscription is ended from outside, and says why.
@@ -135,8 +141,9 @@ impl Subscription {
                 subscribers
                     .save(key, Saved { position: start, holder: subscriber, held: true, push });
             }
-            let (peer, ended) = (peer.clone(), SetOnce::new());
-            let live = Arc::new(Live { subscriber, key, peer, sent: offset.into(), ended });
+            let (peer, ended, carrying) = (peer.clone(), SetOnce::new(), Mutex::new(()));
+            let live =
+                Arc::new(Live { subscriber, key, peer, sent: offset.into(), ended, carrying });
             subscribers.attach(live.clone());
             (start, skipped, live)
         };
