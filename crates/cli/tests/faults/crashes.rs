@@ -23,7 +23,7 @@ fn run(machine: &Machine, workload: &mut Workload) {
 }
 
 /// Calls `recover` after a run with the fault at each operation, until a run has too few.
-fn sweep(fault: Fault, recover: impl Fn(&Machine, u64) -> Node) {
+fn sweep(fault: Fault, recover: impl Fn(&Machine, &Workload, u64) -> Node) {
     let seed = seed();
     for operation in 0.. {
         println!("{fault:?} at operation {operation}");
@@ -35,7 +35,8 @@ fn sweep(fault: Fault, recover: impl Fn(&Machine, u64) -> Node) {
             return assert!(operation > 80, "the workload hardly touches the disk");
         }
         machine.disk.heal();
-        workload.check(&recover(&machine, operation));
+        let node = recover(&machine, &workload, operation);
+        workload.check(&node);
     }
 }
 
@@ -72,12 +73,12 @@ fn without_faults_the_workload_keeps_every_rule_and_rolls_and_compacts() {
 
 #[test]
 fn a_power_cut_at_any_operation_loses_nothing_acknowledged() {
-    sweep(Fault::Crash, |machine, _| cut_power(machine, Keep::Nothing));
+    sweep(Fault::Crash, |machine, _, _| cut_power(machine, Keep::Nothing));
 }
 
 #[test]
 fn a_power_cut_that_tears_writes_and_more_cuts_during_recovery_lose_nothing() {
-    sweep(Fault::Crash, |machine, operation| {
+    sweep(Fault::Crash, |machine, _, operation| {
         machine.disk.cut_power(Keep::Random);
         if operation % 4 == 0 {
             start_through(machine, Fault::Crash, || machine.disk.cut_power(Keep::Random));
@@ -88,12 +89,16 @@ fn a_power_cut_that_tears_writes_and_more_cuts_during_recovery_lose_nothing() {
 
 #[test]
 fn a_kill_at_any_operation_and_a_power_cut_after_the_restart_lose_nothing() {
-    sweep(Fault::Crash, |machine, _| machine.reboot(machine.start()));
+    sweep(Fault::Crash, |machine, workload, operation| {
+        let node = machine.start_untidy();
+        workload.glance(&node, operation % 2 == 0);
+        machine.reboot(node)
+    });
 }
 
 #[test]
 fn any_one_operation_may_fail_even_during_recovery() {
-    sweep(Fault::Once(Errno::IO), |machine, operation| {
+    sweep(Fault::Once(Errno::IO), |machine, _, operation| {
         if operation % 4 == 0 {
             start_through(machine, Fault::Once(Errno::IO), || {});
         }
@@ -103,7 +108,7 @@ fn any_one_operation_may_fail_even_during_recovery() {
 
 #[test]
 fn the_disk_may_refuse_everything_for_a_while_from_any_operation_on() {
-    sweep(Fault::Lasting(Errno::NOSPC), |machine, _| cut_power(machine, Keep::Random));
+    sweep(Fault::Lasting(Errno::NOSPC), |machine, _, _| cut_power(machine, Keep::Random));
 }
 
 #[test]

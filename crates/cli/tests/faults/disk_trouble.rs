@@ -10,11 +10,11 @@ use tabletide_testing::{Fault, History, checked_table, wait_until};
 
 use crate::machine::{Machine, Node, assert_fails, create, create_as, fill};
 
-/// Publishes rows 3 to 5, and has the fault strike their sync.
+/// Has the fault strike the sync of rows 3 to 99. They span blocks that no later write covers.
 fn fail_sync(machine: &Machine, history: &History, node: &Node, fault: Fault) -> Option<Outcome> {
     machine.disk.stall_syncs(true);
     thread::scope(|scope| {
-        let publish = scope.spawn(|| history.publish(node, 0, 3..6));
+        let publish = scope.spawn(|| history.publish(node, 0, 3..100));
         wait_until("the sync", || machine.disk.is_awaited());
         assert_eq!(history.read(node, Start::Earliest), Ok(0..3), "unsynced rows were shown");
         machine.disk.fail_after(0, fault);
@@ -34,7 +34,7 @@ fn a_failed_sync_is_not_acknowledged_and_leaves_no_hole_under_later_rows() {
         let (node, history) = machine.start_at_rest(checked_table().dedupe_on(&["id"]));
         assert_eq!(fail_sync(&machine, &history, &node, fault), Some(outcome));
         machine.disk.heal();
-        assert_eq!(history.publish(&node, 0, 3..6).unwrap().offsets, 3..6);
+        assert_eq!(history.publish(&node, 0, 3..100).unwrap().offsets, 3..100);
         history.check(&machine.reboot(node));
     }
 }

@@ -1,6 +1,6 @@
 //! A little of everything that is logged, by clients that carry on whatever fails.
 
-use tabletide_client::{Client, Code, Definition, Result, Retention, WriterOptions};
+use tabletide_client::{Client, Code, Definition, Result, Retention, Start, WriterOptions};
 use tabletide_testing::{History, checked_table};
 
 use crate::machine::Node;
@@ -56,7 +56,7 @@ impl Workload {
             self.busy.publish(node, 0, 40 * round..40 * round + 38).map(drop),
             self.busy.publish(node, 0, 40 * round + 38..40 * round + 40).map(drop),
             self.busy.consume(node),
-            self.publish_recent(node, round),
+            self.recent.publish(node, 0, 5 * round..5 * round + 5).map(drop),
             self.keyed.publish(node, 0, round..round + 1).map(drop),
             self.keyed.publish(node, 0, round..round + 1).map(drop),
             self.run_feed(node),
@@ -76,10 +76,6 @@ impl Workload {
             }
         }
         Ok(())
-    }
-
-    fn publish_recent(&self, client: &Client, round: u64) -> Result<()> {
-        self.recent.publish(client, 0, 5 * round..5 * round + 5).map(drop)
     }
 
     fn run_feed(&self, client: &Client) -> Result<()> {
@@ -113,6 +109,16 @@ impl Workload {
     fn trim(&self, client: &Client, round: u64) -> Result<()> {
         let end = client.table("busy")?.offsets.end;
         self.busy.trim(client, end.saturating_sub(round % 2))
+    }
+
+    /// Reads what there is, and adds one row if `write`: too little to sync anything by chance.
+    pub(crate) fn glance(&self, client: &Client, write: bool) {
+        for (history, _) in self.tables().iter().filter(|(h, _)| client.table(h.table()).is_ok()) {
+            history.read(client, Start::Earliest).unwrap();
+        }
+        if write && client.table("slow").is_ok() {
+            self.slow.publish(client, 1, 0..1).unwrap();
+        }
     }
 
     /// For when the faults have stopped: runs another round, and checks all that has happened.
