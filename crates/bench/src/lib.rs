@@ -1,6 +1,7 @@
 //! The benchmark harness: the same [`workload`]s, run by one [`driver`] against each
 //! [`contestant`], publisher → server → subscriber on loopback.
 
+pub mod checks;
 mod connection;
 pub mod contest;
 pub mod contestant;

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
+use tabletide_bench::checks::{self, Setup};
 use tabletide_bench::contest::{self, Entry};
+use tabletide_bench::contestant::Contestant;
+use tabletide_bench::contestants::Tabletide;
 use tabletide_bench::driver::Limits;
 use tabletide_bench::report::Report;
 use tabletide_bench::{contestants, relay_server, workload};
@@ -35,6 +38,9 @@ struct Cli {
     /// Where servers keep their files during a run
     #[arg(long, default_value_os_t = std::env::temp_dir())]
     dir: PathBuf,
+    /// A CSV file for the import checks, which need python3 with pyarrow and 12 GB of disk
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
     #[command(subcommand)]
     child: Option<Child>,
 }
@@ -51,7 +57,8 @@ fn main() -> Result<ExitCode> {
         return relay_server::serve(options).map(|()| ExitCode::SUCCESS);
     }
     let mut workloads = workload::all();
-    let names: Vec<_> = workloads.iter().map(|workload| workload.name).collect();
+    let names = workloads.iter().map(|workload| workload.name);
+    let names: Vec<_> = names.chain(checks::ALL.map(|check| check.0)).collect();
     check_choices("workload", &cli.workloads, &names, |name, part| name.contains(part))?;
     workloads.retain(|workload| cli.selects(workload.name));
     check_dir(&cli.dir)?;
@@ -61,11 +68,16 @@ fn main() -> Result<ExitCode> {
         duration: cli.seconds,
         patience: PATIENCE,
         stored_rows: STORED_ROWS,
-        dir: cli.dir,
+        dir: cli.dir.clone(),
     };
     let mut report = Report::new(&entries);
     for workload in &workloads {
         report.add_workload(workload, &contest::hold(&entries, workload, cli.runs, &limits));
+    }
+    for (name, check) in checks::ALL.into_iter().filter(|check| cli.selects(check.0)) {
+        let (runs, limits, csv) = (cli.runs, &limits, cli.csv.as_deref());
+        let setup = Tabletide::program().map(|program| Setup { program, runs, limits, csv });
+        report.add_check(name, setup.and_then(|setup| check(&setup)));
     }
     print!("{report}");
     Ok(if report.failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })

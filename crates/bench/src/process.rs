@@ -25,6 +25,14 @@ pub(crate) fn version(program: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().to_owned())
 }
 
+/// One of the sizes in a process's status, such as `VmHWM`.
+pub(crate) fn status_mib(id: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+    let line = status.lines().find(|line| line.starts_with(field));
+    let kib = line.and_then(|line| line.split_whitespace().nth(1)).context("no such size")?;
+    Ok(kib.parse::<f64>()? / 1024.0)
+}
+
 /// A loopback address on which nothing listens.
 pub fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)

@@ -7,7 +7,7 @@ use arrow_array::RecordBatch;
 use parking_lot::Mutex;
 use tabletide_model::{
     Ack, Column, Definition, Endpoint, Filter, Offset, PublishTable, Result, Start, Status,
-    Subject, TableInfo, ensure,
+    Subject, TableInfo, Value, ensure,
 };
 use tabletide_wire::{Answer, Call, Inbox, Message, Outbox};
 
@@ -214,7 +214,16 @@ impl Client {
     /// Publishes all the rows or none, and waits until they are safe. Columns match by name.
     /// An error's [`outcome`](crate::Error::outcome) says whether they may have been written.
     pub fn publish(&self, table: &str, data: &RecordBatch) -> Result<Ack> {
-        Connection::publish(self, table, data)
+        Connection::publish(self, table, &|stream| {
+            stream.pack(data, self.options().zone.as_deref())
+        })
+    }
+
+    /// As [`publish`](Self::publish), for one row given in the order of the columns.
+    pub fn publish_row(&self, table: &str, row: &[Value]) -> Result<Ack> {
+        Connection::publish(self, table, &|stream| {
+            stream.pack_row(row, self.options().zone.as_deref())
+        })
     }
 
     /// A pipelined writer.

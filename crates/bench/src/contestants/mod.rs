@@ -4,9 +4,11 @@ mod broker;
 mod nats;
 mod packed;
 mod relay;
+pub(crate) mod tabletide;
 mod valkey;
 
 pub use relay::Relay;
+pub use tabletide::Tabletide;
 
 use crate::contest::{Entry, Role};
 
@@ -16,6 +18,7 @@ const UNACKNOWLEDGED_MAX: usize = 4096;
 /// Every contestant, in the order of the report's columns.
 pub fn all() -> Vec<Entry> {
     vec![
+        Entry::of::<Tabletide>(Role::Subject),
         Entry::of::<valkey::Valkey>(Role::Peer),
         Entry::of::<nats::Nats>(Role::Peer),
         Entry::of::<Relay>(Role::Limit),

@@ -27,20 +27,34 @@ pub struct Limits {
     pub dir: PathBuf,
 }
 
+impl Limits {
+    /// A folder for one run, which is deleted with its files on drop.
+    pub(crate) fn folder(&self) -> Result<tempfile::TempDir> {
+        let dir = tempfile::Builder::new().prefix("tabletide-bench-").tempdir_in(&self.dir);
+        dir.with_context(|| format!("cannot make a folder in {}", self.dir.display()))
+    }
+}
+
 /// What a run measured.
 pub type Figures = Vec<(Metric, f64)>;
 
 /// Starts a server, measures it, stops it and deletes its files.
 pub fn run<C: Contestant>(program: &Path, workload: &Workload, limits: &Limits) -> Result<Figures> {
-    let dir = tempfile::Builder::new().prefix("tabletide-bench-").tempdir_in(&limits.dir);
-    let dir = dir.with_context(|| format!("cannot make a folder in {}", limits.dir.display()))?;
-    let server = C::start(program, workload, dir.path())?;
+    let dir = limits.folder()?;
+    measure(&C::start(program, workload, dir.path())?, workload, limits)
+}
+
+pub(crate) fn measure(
+    server: &impl Contestant,
+    workload: &Workload,
+    limits: &Limits,
+) -> Result<Figures> {
     let batched = if workload.batched() { pool() } else { &[] };
     let batches: Vec<_> =
         batched.chunks(BATCH_ROWS).map(|rows| server.prepare(rows)).collect::<Result<_>>()?;
     match workload.pattern {
-        Pattern::Replay => replay::run(&server, &batches, limits),
-        _ => live::run(&server, &batches, workload, limits),
+        Pattern::Replay => replay::run(server, &batches, limits),
+        _ => live::run(server, &batches, workload, limits),
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::time::Instant;
 
-use arrow_array::RecordBatch;
 use foldhash::HashMap;
-use tabletide_model::{Ack, Code, Outcome, Result};
+use tabletide_model::{Ack, Batch, Code, Outcome, Result};
 use tabletide_wire::{Message, STREAMS};
 
 use super::stream::{self, Stream};
@@ -17,11 +16,14 @@ pub(crate) struct Connection {
     streams: HashMap<String, Stream>,
 }
 
+/// Packs the caller's rows for a stream.
+type Pack<'a> = &'a dyn Fn(&mut Stream) -> Result<Batch>;
+
 /// One call of `publish`, which may outlive several connections.
 struct Attempt<'a> {
     client: &'a Client,
     table: &'a str,
-    data: &'a RecordBatch,
+    pack: Pack<'a>,
     deadline: Instant,
     stream: Option<Stream>,
 }
@@ -31,9 +33,9 @@ impl Connection {
         Self { link, streams: HashMap::default() }
     }
 
-    pub(crate) fn publish(client: &Client, table: &str, data: &RecordBatch) -> Result<Ack> {
+    pub(crate) fn publish(client: &Client, table: &str, pack: Pack) -> Result<Ack> {
         let deadline = Instant::now() + client.options().publish_timeout;
-        let mut attempt = Attempt { client, table, data, deadline, stream: None };
+        let mut attempt = Attempt { client, table, pack, deadline, stream: None };
         let (mut idle, mut backoff) = (client.idle_connection(), Backoff::default());
         loop {
             let reused = idle.as_ref().is_some_and(|idle| idle.streams.contains_key(table));
@@ -76,7 +78,7 @@ impl Attempt<'_> {
         };
         let stream = self.stream.insert(stream);
         if stream.pending.is_empty() {
-            let batch = stream.pack(self.data, self.client.options().zone.as_deref())?;
+            let batch = (self.pack)(stream)?;
             stream.push(batch, None);
         }
         stream.frame(&mut link.outbox);

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use arrow_array::RecordBatch;
-use tabletide_model::batch::{CodeMaps, Encoder, Packer};
+use tabletide_model::batch::{CodeMaps, Encoder, Packer, RowBuilder};
 use tabletide_model::convert::conform;
 use tabletide_model::{
-    Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Subject, WriterOpened,
+    Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Subject, Value, WriterOpened,
 };
 use tabletide_wire::{Answer, Call, Message, Outbox, Publish};
 
@@ -22,13 +22,15 @@ pub(super) struct Pending {
     in_doubt: bool,
 }
 
-pub(super) struct Stream {
+pub(crate) struct Stream {
     /// Its number on its link.
     number: u32,
     request: OpenWriter,
     pub(super) opened: WriterOpened,
     pub(super) packer: Packer,
     maps: CodeMaps,
+    /// For rows that are published one at a time.
+    row: Option<RowBuilder>,
     encoder: Encoder,
     pub(super) pending: VecDeque<Pending>,
     /// The sequence number of the first that is pending.
@@ -68,6 +70,7 @@ impl Stream {
             opened,
             packer: Packer::default(),
             maps: CodeMaps::default(),
+            row: None,
             encoder: Encoder::default(),
             pending: VecDeque::new(),
             sequence: 0,
@@ -82,11 +85,16 @@ impl Stream {
         self.request.clone()
     }
 
-    pub(super) fn pack(&mut self, data: &RecordBatch, zone: Option<&str>) -> Result<Batch> {
+    pub(crate) fn pack(&mut self, data: &RecordBatch, zone: Option<&str>) -> Result<Batch> {
         let schema = &self.opened.schema;
         let packed =
             conform(data, schema, zone).and_then(|c| self.packer.pack(schema, c, &mut self.maps));
         packed.map_err(|error| error.with_outcome(Outcome::NotWritten))
+    }
+
+    pub(crate) fn pack_row(&mut self, values: &[Value], zone: Option<&str>) -> Result<Batch> {
+        let row = self.row.get_or_insert_with(|| RowBuilder::new(&self.opened.schema, zone));
+        row.push(values, &mut self.packer).and_then(|()| row.finish(&mut self.packer))
     }
 
     pub(super) fn push(&mut self, batch: Batch, position: Option<Vec<u8>>) {

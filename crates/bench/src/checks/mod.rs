@@ -1,0 +1,72 @@
+//! Targets that compare Tabletide with itself or with a fixed bound, rather than with a peer.
+
+mod history;
+mod idle;
+mod import;
+mod variants;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::driver::{Limits, quantile};
+
+/// What the checks run with.
+pub struct Setup<'a> {
+    /// The `tabletide` command.
+    pub program: PathBuf,
+    /// Runs to take each median of.
+    pub runs: u32,
+    /// What bounds a run.
+    pub limits: &'a Limits,
+    /// A file to import, if one was given.
+    pub csv: Option<&'a Path>,
+}
+
+/// What a check found.
+pub struct Finding {
+    /// The figures, in words.
+    pub measured: String,
+    /// What they should be.
+    pub target: &'static str,
+    /// Whether they are.
+    pub holds: bool,
+}
+
+/// `None` if the check needs something that was not given.
+pub type Check = fn(&Setup) -> Result<Option<Finding>>;
+
+/// Every check with its name, in the order of the report.
+pub const ALL: [(&str, Check); 9] = [
+    ("stalled", variants::stalled),
+    ("idle", idle::idle),
+    ("push", variants::push),
+    ("dedupe-rising", variants::dedupe::<false>),
+    ("dedupe-scattered", variants::dedupe::<true>),
+    ("since", history::since),
+    ("merge", history::merge),
+    ("import-time", import::time),
+    ("import-memory", import::memory),
+];
+
+impl Setup<'_> {
+    /// The median of each of the figures that one run gives.
+    fn medians<const N: usize>(
+        &self,
+        mut run: impl FnMut() -> Result<[f64; N]>,
+    ) -> Result<[f64; N]> {
+        let runs = (0..self.runs).map(|_| run()).collect::<Result<Vec<_>>>()?;
+        Ok(std::array::from_fn(|nth| {
+            quantile(&mut runs.iter().map(|r| r[nth]).collect::<Vec<_>>(), 0.5)
+        }))
+    }
+}
+
+fn finding(measured: String, target: &'static str, holds: bool) -> Result<Option<Finding>> {
+    Ok(Some(Finding { measured, target, holds }))
+}
+
+/// Two rates and their ratio.
+fn rates(rate: f64, base: f64) -> String {
+    format!("{:.1} M/s against {:.1} M/s: {:.2}×", rate / 1e6, base / 1e6, rate / base)
+}
