@@ -124,8 +124,9 @@ impl Client {
         }
     }
 
-    pub(crate) fn idle_connection(&self) -> Option<Connection> {
-        std::iter::from_fn(|| self.0.idle.lock().pop()).find(|idle| !idle.link.is_stale())
+    pub(crate) fn idle_connection(&self, now: Option<Instant>) -> Option<Connection> {
+        std::iter::from_fn(|| self.0.idle.lock().pop())
+            .find_map(|mut idle| idle.is_usable(now).then_some(idle))
     }
 
     pub(crate) fn put_back(&self, connection: Connection) {
@@ -141,7 +142,7 @@ impl Client {
 
     pub(crate) fn call_over(&self, call: Call, dial: fn(&Self) -> Result<Link>) -> Result<Answer> {
         let mut connection =
-            self.idle_connection().map_or_else(|| dial(self).map(Connection::new), Ok)?;
+            self.idle_connection(None).map_or_else(|| dial(self).map(Connection::new), Ok)?;
         let answer = connection.link.call(call, None)?;
         self.put_back(connection);
         answer

@@ -6,19 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
-use tabletide_model::batch::Encoder;
 use tabletide_model::{Error, Outcome, Result, TableId};
 
 use crate::disk::{BLOCK, Disk, File, is_full};
-use crate::index::{self, Spans};
+use crate::index::{self, Run, Spans};
 use crate::record::{Header, Kind, Rows, Staged};
 use crate::segment::{CHECKPOINT, Checkpoint, FIRST_RECORD, Label, SegmentId, wrap};
 use crate::store::{Sealed, Store};
 
 /// A group up to this size goes over zeros that were written ahead, so that its sync has no
 /// file size or block map to store. For larger ones the zeros would cost more than they save.
-const SMALL_GROUP_BYTES: usize = 32 << 10;
+const SMALL_GROUP_BYTES: u64 = 32 << 10;
 const ZEROS_BYTES: u64 = 256 << 10;
+/// A large group is written in pieces, so that the disk works on one while the next is made.
+const PIECE_BYTES: usize = 256 << 10;
 
 /// A file that only holds space. When the disk fills it is given up, so that trims and drops can
 /// still be logged, and rows are refused until it can be had again.
@@ -40,7 +41,7 @@ pub struct Log {
     opened: u64,
     labelled: u64,
     next_index: u64,
-    encoders: HashMap<TableId, Encoder>,
+    runs: HashMap<TableId, Run>,
     has_reserve: bool,
     /// Whether bytes that were never committed may lie beyond the end.
     needs_repair: bool,
@@ -93,7 +94,7 @@ impl Log {
             opened: records.start,
             labelled: records.start,
             next_index,
-            encoders: HashMap::default(),
+            runs: HashMap::default(),
             has_reserve: false,
             needs_repair: false,
             stray: None,
@@ -110,20 +111,10 @@ impl Log {
     pub fn commit(&mut self, rows: &[Rows], notes: &[Vec<u8>]) -> Result<()> {
         let ready = self.repair().and_then(|()| self.take_reserve(!rows.is_empty()));
         ready.map_err(|error| self.error(&error).with_outcome(Outcome::NotWritten))?;
-        let (kept, synced) = (self.staged.bytes.len(), self.staged.end());
+        let committed = (self.staged.at, self.staged.bytes.clone());
         let mut placed = Vec::with_capacity(rows.len());
-        let mut indexes = self.next_index..;
-        for (Rows { stamp, batch }, index) in rows.iter().zip(&mut indexes) {
-            let encoder = self.encoders.entry(stamp.table).or_default();
-            let head = (batch.rows() > 0).then(|| encoder.head(batch));
-            let header = Header::new(Kind::Rows(stamp.clone(), head), index, synced, batch.body());
-            placed.push((self.staged.push(&header, batch.body()), header));
-        }
-        for (note, index) in notes.iter().zip(&mut indexes) {
-            self.staged.push(&Header::new(Kind::Note, index, synced, note), note);
-        }
-        if let Err(error) = self.write_staged() {
-            self.staged.bytes.truncate(kept);
+        if let Err(error) = self.write_group(rows, notes, &mut placed) {
+            (self.staged.at, self.staged.bytes) = committed;
             let had_reserve = self.has_reserve;
             let outcome = self.abandon(&error);
             if rows.is_empty() && had_reserve && !self.has_reserve {
@@ -131,10 +122,8 @@ impl Log {
             }
             return Err(self.error(&error).with_outcome(outcome));
         }
-        self.next_index = indexes.start;
-        let whole_blocks = self.staged.bytes.len() / BLOCK * BLOCK;
-        self.staged.bytes.drain(..whole_blocks);
-        self.staged.at += whole_blocks as u64;
+        self.next_index += (rows.len() + notes.len()) as u64;
+        self.staged.pass_whole_blocks();
         let mut contents = self.store.contents.lock();
         for (place, header) in placed {
             if let Kind::Rows(stamp, Some(head)) = &header.kind {
@@ -145,13 +134,37 @@ impl Log {
         Ok(())
     }
 
-    fn write_staged(&mut self) -> io::Result<()> {
+    fn write_group(
+        &mut self,
+        rows: &[Rows],
+        notes: &[Vec<u8>],
+        placed: &mut Vec<(Range<u64>, Header)>,
+    ) -> io::Result<()> {
+        let (synced, mut indexes) = (self.staged.end(), self.next_index..);
+        for (Rows { stamp, batch }, index) in rows.iter().zip(&mut indexes) {
+            let head =
+                (batch.rows() > 0).then(|| self.runs.entry(stamp.table).or_default().head(batch));
+            let header = Header::new(Kind::Rows(stamp.clone(), head), index, synced, batch.body());
+            placed.push((self.staged.push(&header, batch.body()), header));
+            if self.staged.bytes.len() >= PIECE_BYTES {
+                let whole = self.staged.bytes.len() / BLOCK * BLOCK;
+                self.file.write_early(self.staged.at, &self.staged.bytes[..whole])?;
+                self.staged.pass_whole_blocks();
+            }
+        }
+        for (note, index) in notes.iter().zip(&mut indexes) {
+            self.staged.push(&Header::new(Kind::Note, index, synced, note), note);
+        }
+        match self.staged.end() - synced > SMALL_GROUP_BYTES {
+            true => self.file.write(self.staged.at, &self.staged.bytes)?,
+            false => self.write_small_group()?,
+        }
+        self.file.sync()
+    }
+
+    fn write_small_group(&mut self) -> io::Result<()> {
         let Staged { at, bytes, .. } = &mut self.staged;
         let length = bytes.len();
-        if length > SMALL_GROUP_BYTES {
-            self.file.write(*at, bytes)?;
-            return self.file.sync();
-        }
         let mut end = *at + length.next_multiple_of(BLOCK) as u64;
         // Without the reserve, what space there is must go to notes.
         if end > self.zeroed && self.has_reserve {
@@ -161,14 +174,14 @@ impl Log {
         bytes.resize((end - *at) as usize, 0);
         let written = self.file.write_blocks(*at, bytes);
         bytes.truncate(length);
-        written.and_then(|()| self.file.sync())
+        written
     }
 
     /// Undoes a write that failed. It is never tried again as it stands: after a failed sync the
     /// system may take pages for clean that the disk never got.
     fn abandon(&mut self, error: &io::Error) -> Outcome {
         tracing::error!("{}", self.error(error));
-        self.encoders.clear();
+        self.runs.clear();
         self.needs_repair = true;
         if is_full(error) && self.store.disk.remove_if_there(RESERVE).is_ok() {
             self.has_reserve = false;
@@ -267,11 +280,7 @@ impl Log {
         let checkpoint = begin_segment(&*store.disk, segment, self.next_index, state)?;
         let empty = checkpoint.replay_from..checkpoint.replay_from;
         let next = Self::resume(store.clone(), segment, empty, self.next_index)?;
-        let mut buffer = std::mem::take(&mut self.staged.bytes);
         *self = Self { has_reserve: self.has_reserve, ..next };
-        // New memory costs more to touch than this costs to keep.
-        buffer.clone_from(&self.staged.bytes);
-        self.staged.bytes = buffer;
         save_checkpoint(&*store.disk, &checkpoint);
 
         store.newest.store(segment.number, Ordering::Relaxed);

@@ -37,6 +37,10 @@ pub trait File: Send + Sync {
     fn write_blocks(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
         self.write(at, bytes)
     }
+    /// Writes bytes that will be synced with others, and may start them on their way to the disk.
+    fn write_early(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write(at, bytes)
+    }
     /// Sets its size.
     fn truncate(&self, size: u64) -> io::Result<()>;
     /// Grows it to `size`, taking the space now.

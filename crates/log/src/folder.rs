@@ -146,6 +146,17 @@ impl File for OsFile {
         }
     }
 
+    #[cfg(target_os = "linux")]
+    fn write_early(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write(at, bytes)?;
+        let fd = std::os::fd::AsRawFd::as_raw_fd(&self.file);
+        // SAFETY: it takes no pointers. It does not wait, so any failure is left for the sync.
+        unsafe {
+            libc::sync_file_range(fd, at as _, bytes.len() as _, libc::SYNC_FILE_RANGE_WRITE)
+        };
+        Ok(())
+    }
+
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.file.set_len(size)
     }

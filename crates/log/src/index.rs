@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tabletide_model::batch::Head;
-use tabletide_model::{Nanos, Offset, TableId, Times};
+use tabletide_model::batch::{Encoder, Head};
+use tabletide_model::{Batch, Nanos, Offset, TableId, Times};
 
 use crate::record::{Kind, Loaded, Staged, Stamp};
 use crate::segment::{FIRST_RECORD, SegmentId};
@@ -17,6 +17,8 @@ const EXTENT_BYTES: u64 = 256 << 10;
 const EXTENT_HOLE_BYTES: u64 = 4 << 10;
 /// Its commits lie this close, which is how late retention by age can be.
 const EXTENT_NANOS: Nanos = 1_000_000_000;
+
+const RUN_BYTES: usize = 4 << 20;
 
 /// What is known of some of a table's rows without reading them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,6 +55,26 @@ pub(crate) struct Extent {
     pub(crate) place: Range<u64>,
     /// A *run* is the extents that share dictionaries. Reading has to begin at the start of one.
     pub(crate) starts_run: bool,
+}
+
+/// The run that a table is writing.
+#[derive(Default)]
+pub(crate) struct Run {
+    encoder: Encoder,
+    bytes: usize,
+}
+
+impl Run {
+    /// A seek reads from the start of a run, so one ends after a few megabytes, unless writing the
+    /// dictionaries again would be a large part of each.
+    pub(crate) fn head(&mut self, batch: &Batch) -> Head {
+        if self.bytes >= RUN_BYTES && self.bytes >= 16 * batch.dictionaries().bytes() {
+            *self = Self::default();
+        }
+        // Reading a record costs as much as a kilobyte of rows does.
+        self.bytes += batch.body().len() + 1024;
+        self.encoder.head(batch)
+    }
 }
 
 /// The start of the run that holds the extent at `nth`.

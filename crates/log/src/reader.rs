@@ -91,16 +91,18 @@ impl Reader {
                 return Ok(());
             }
         };
-        let length = |extent: &Extent| (extent.place.end - extent.place.start) as usize;
-        let mut bytes = Vec::with_capacity(extents.iter().map(length).sum());
-        self.store.with_file(segment, |file| {
-            extents.iter().try_for_each(|e| file.read(e.place.start, length(e), &mut bytes))
-        })?;
-        let mut bytes = Buffer::from_vec(bytes);
+        let file = self.store.open(segment)?;
+        // Each is checked as soon as it is read, while it is still in the processor's cache.
         for extent in &extents {
-            let own = bytes.slice_with_length(0, length(extent).min(bytes.len()));
-            bytes.advance(own.len());
-            self.read_extent(segment, extent, &own, run_end, read)
+            let (mut bytes, length) =
+                (Vec::new(), (extent.place.end - extent.place.start) as usize);
+            let loaded = file
+                .read(extent.place.start, length, &mut bytes)
+                .map_err(|e| self.store.error(segment, &e));
+            loaded
+                .and_then(|()| {
+                    self.read_extent(segment, extent, &Buffer::from_vec(bytes), run_end, read)
+                })
                 .inspect_err(|_| self.next = None)?;
         }
         Ok(())

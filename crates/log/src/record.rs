@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use tabletide_model::batch::Head;
 use tabletide_model::{Batch, Nanos, Offset, Origin, TableId, Times};
 
+use crate::disk::BLOCK;
+
 const PREFIX: usize = 16;
 
 /// All that the log keeps of a publish besides its rows.
@@ -105,6 +107,13 @@ impl Staged {
 
     pub(crate) fn end(&self) -> u64 {
         self.at + self.bytes.len() as u64
+    }
+
+    /// Keeps only the part of the last block that is in use.
+    pub(crate) fn pass_whole_blocks(&mut self) {
+        let whole = self.bytes.len() / BLOCK * BLOCK;
+        self.bytes.drain(..whole);
+        self.at += whole as u64;
     }
 
     /// Adds a record, and returns its place.

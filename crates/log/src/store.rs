@@ -189,9 +189,15 @@ impl Store {
         segment: SegmentId,
         read: impl FnOnce(&(dyn File + 'static)) -> io::Result<T>,
     ) -> Result<T> {
-        let name = segment.to_string();
-        let file = self.disk.open(&name, false);
-        file.and_then(|file| read(&*file)).map_err(|e| self.disk.error(&name, &e))
+        read(&*self.open(segment)?).map_err(|error| self.error(segment, &error))
+    }
+
+    pub(crate) fn open(&self, segment: SegmentId) -> Result<Box<dyn File>> {
+        self.disk.open(&segment.to_string(), false).map_err(|error| self.error(segment, &error))
+    }
+
+    pub(crate) fn error(&self, segment: SegmentId, error: &io::Error) -> tabletide_model::Error {
+        self.disk.error(&segment.to_string(), error)
     }
 
     /// Takes in a sealed segment that recovery has found.

@@ -10,7 +10,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use crate::link::{Link, Reader, Stream, Writer, unexpected};
 
-pub(crate) fn heartbeats() -> Interval {
+fn heartbeats() -> Interval {
     let mut heartbeats = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
     heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     heartbeats

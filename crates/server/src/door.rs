@@ -1,25 +1,27 @@
 //! The native door: turns one client's frames into calls on its session.
 
 use std::collections::HashMap;
-use std::future::poll_fn;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
-use tabletide_engine::{Publisher, Session, Ticket};
+use tabletide_engine::{Publisher, Session};
 use tabletide_model::batch::Decoder;
 use tabletide_model::{Code, Result, Subscribe, ensure, error};
 use tabletide_wire::{Answer, Call, Frame, HEARTBEAT, Inbox, Message, Outbox, Publish, STREAMS};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::deliver::{deliver, heartbeats};
-use crate::link::{Link, Reader, Stream, Writer, lost, unexpected};
+use crate::answer::{Owed, answer};
+use crate::deliver::deliver;
+use crate::link::{Link, Reader, Stream, lost, unexpected};
 use crate::push;
 use crate::server::Shared;
 
 /// Answers that a connection may be owed before it is no longer read.
 const OWED: usize = 1024;
+
+/// What a publisher may add before others have a turn, so that subscribers find it still in cache.
+const TURN_BYTES: usize = 2 << 20;
 
 pub(crate) struct Caller {
     /// How `status` names it.
@@ -27,12 +29,6 @@ pub(crate) struct Caller {
     pub(crate) ip: IpAddr,
     /// The address at which it reached the server.
     pub(crate) dialled: String,
-}
-
-/// An answer that goes out once it is ready and all before it have.
-enum Owed {
-    Ack(Ticket),
-    Answer(oneshot::Receiver<Result<Answer>>),
 }
 
 struct Door {
@@ -106,16 +102,26 @@ impl Door {
         reader: &mut Reader<impl Stream>,
         owe: mpsc::Sender<Owed>,
     ) -> Result<Box<Subscribe>> {
+        let mut unread = TURN_BYTES;
         loop {
             let Frame { message, payload } = reader.frame().await?;
             let place = owe.reserve().await.map_err(lost)?;
             match message {
-                Message::Publish(Publish { stream, origin, retry_from, head }) => {
+                Message::Publish(Publish { stream, origin, retry_from, unhurried, head }) => {
+                    let alone = self.streams.len() == 1;
                     let (publisher, decoder) =
                         self.streams.get_mut(&stream).ok_or_else(unexpected)?;
                     let batch = decoder.batch(&head, payload.ok_or_else(unexpected)?)?;
-                    place.send(Owed::Ack(publisher.publish(batch, origin, retry_from).await));
+                    unread = unread.saturating_sub(batch.body().len());
+                    publisher.share_memory(alone);
+                    let ticket = publisher.publish(batch, origin, retry_from).await;
+                    place.send(Owed::Ack { ticket, unhurried });
+                    if unread == 0 {
+                        unread = TURN_BYTES;
+                        tokio::task::yield_now().await;
+                    }
                 }
+                Message::Hurry => place.send(Owed::Hurry),
                 Message::Call(call) => {
                     let (reply, answer) = oneshot::channel();
                     place.send(Owed::Answer(answer));
@@ -170,41 +176,6 @@ impl Door {
             Call::StopPublishTable { receiver, subject, action } => {
                 session.stop_publish_table(receiver, &subject, action.as_deref()).await.map(done)
             }
-        }
-    }
-}
-
-impl Owed {
-    async fn message(self) -> Message {
-        match self {
-            Self::Ack(ticket) => Message::Ack(ticket.await),
-            Self::Answer(answer) => {
-                Message::Answer(answer.await.map_err(lost).flatten().map(Box::new))
-            }
-        }
-    }
-}
-
-/// Sends answers in order, all that are ready in one write, and heartbeats while one is awaited.
-async fn answer(writer: &mut Writer<impl Stream>, mut owed: mpsc::Receiver<Owed>) -> Result<()> {
-    let mut heartbeats = heartbeats();
-    loop {
-        if owed.is_empty() {
-            writer.flush().await?;
-        }
-        let Some(next) = owed.recv().await else { return Ok(()) };
-        let mut next = pin!(next.message());
-        let mut ready = poll_fn(|context| Poll::Ready(next.as_mut().poll(context))).await;
-        while ready.is_pending() {
-            writer.flush().await?;
-            tokio::select! {
-                biased;
-                message = &mut next => ready = Poll::Ready(message),
-                _ = heartbeats.tick() => writer.outbox.push(&Message::Heartbeat),
-            }
-        }
-        if let Poll::Ready(message) = ready {
-            writer.outbox.push(&message);
         }
     }
 }

@@ -14,6 +14,7 @@
 //! # }
 //! ```
 
+mod answer;
 mod config;
 mod deliver;
 mod door;

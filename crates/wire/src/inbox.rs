@@ -25,6 +25,7 @@ pub struct Inbox {
     bytes: BytesMut,
     /// How many more the next frame needs.
     missing: usize,
+    last_frame: usize,
     read_size: usize,
     awaits_preamble: bool,
     call_bytes: usize,
@@ -34,7 +35,14 @@ impl Inbox {
     /// For the end that dialled.
     pub fn dialling() -> Self {
         let (bytes, call_bytes) = (BytesMut::new(), limits::FRAME_BYTES);
-        Self { bytes, missing: 0, read_size: LEAST_READ, awaits_preamble: false, call_bytes }
+        Self {
+            bytes,
+            missing: 0,
+            last_frame: 0,
+            read_size: LEAST_READ,
+            awaits_preamble: false,
+            call_bytes,
+        }
     }
 
     /// For the end that was dialled.
@@ -48,8 +56,12 @@ impl Inbox {
         if spare == 0 && self.missing > 0 {
             self.read_size = (4 * self.read_size).min(MOST_READ);
         }
-        if spare < self.missing.max(self.read_size / 2) {
-            self.bytes.reserve(self.missing.max(self.read_size));
+        // A frame that began too near the end would have to be moved.
+        let expected = self.last_frame.min(MOST_READ);
+        let wanted =
+            if self.missing > 0 { self.missing } else { expected.max(self.read_size / 16) };
+        if spare < wanted {
+            self.bytes.reserve(self.missing.max(self.read_size).max(4 * expected));
         }
         &mut self.bytes
     }
@@ -73,6 +85,7 @@ impl Inbox {
         }
         let message = postcard::from_bytes(&self.bytes[8..head])
             .map_err(|error| error!(Protocol, "a frame is malformed: {error}"))?;
+        self.last_frame = total;
         self.bytes.advance(head);
         let payload = (total > head).then(|| self.bytes.split_to(total - head).freeze().into());
         if total > 16 * MOST_READ {

@@ -58,6 +58,8 @@ pub enum Message {
     },
     /// A receiver's answer to an `Offer`: where it had got to, if it knows the push.
     Accept(Option<Position>),
+    /// From a client that has come to wait for the acknowledgements of unhurried publishes.
+    Hurry,
 }
 
 impl Message {
@@ -76,6 +78,8 @@ pub struct Publish {
     pub origin: Origin,
     /// If it has been sent before, an offset that the table had reached before that.
     pub retry_from: Option<Offset>,
+    /// Whether nothing waits for the acknowledgement, so that it may go later, with others.
+    pub unhurried: bool,
     /// The batch's head.
     pub head: Head,
 }

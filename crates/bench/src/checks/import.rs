@@ -42,7 +42,10 @@ pub(super) fn time(setup: &Setup) -> Result<Option<Finding>> {
         let began = Instant::now();
         ensure!(publish(setup, &server, file).status()?.success(), "the import failed");
         let ours = began.elapsed().as_secs_f64();
-        ensure!(server.client.table("imported")?.offsets.end == rows.parse::<u64>()?, "the counts differ");
+        ensure!(
+            server.client.table("imported")?.offsets.end == rows.parse::<u64>()?,
+            "the counts differ"
+        );
         Ok([ours * 1e3, theirs.parse::<f64>()? * 1e3])
     })?;
     let measured = format!("{ours:.0} ms against {theirs:.0} ms: {:.2}×", ours / theirs);

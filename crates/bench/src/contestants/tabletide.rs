@@ -14,8 +14,8 @@ use arrow_array::{
     TimestampNanosecondArray,
 };
 use tabletide_client::{
-    Client, Definition, Delivery, Filter, Receiver, Retention, Start, Storage, SubscribeOptions,
-    Subscription, Writer,
+    Client, Definition, Delivery, Filter, Receiver, Retention, Schema, Start, Storage,
+    SubscribeOptions, Subscription, Writer,
 };
 
 use crate::contestant::{Contestant, POLL, Publisher, Subscriber};
@@ -59,23 +59,21 @@ pub(crate) fn definition(workload: &Workload) -> Result<Definition> {
 
 /// Symbols are dictionary arrays over one list of names, as a feed handler would keep them.
 pub(crate) fn batch(rows: &[Row]) -> Result<RecordBatch> {
+    static SCHEMA: LazyLock<Schema> = LazyLock::new(|| COLUMNS.parse().expect("they are fixed"));
     static NAMES: LazyLock<[ArrayRef; 2]> = LazyLock::new(|| {
         let symbols = StringArray::from_iter_values((0..SYMBOLS).map(symbol_name));
         [Arc::new(symbols), Arc::new(StringArray::from_iter_values(EXCHANGES))]
     });
     let ints = |field: fn(&Row) -> i32| Int32Array::from_iter_values(rows.iter().map(field));
     let symbols = |nth: usize, field| DictionaryArray::try_new(ints(field), NAMES[nth].clone());
-    Ok(RecordBatch::try_from_iter([
-        (
-            "ts",
-            Arc::new(TimestampNanosecondArray::from_iter_values(rows.iter().map(|r| r.ts)))
-                as ArrayRef,
-        ),
-        ("sym", Arc::new(symbols(0, |row| row.sym.into())?)),
-        ("price", Arc::new(Float64Array::from_iter_values(rows.iter().map(|row| row.price)))),
-        ("qty", Arc::new(ints(|row| row.qty))),
-        ("exch", Arc::new(symbols(1, |row| row.exch.into())?)),
-    ])?)
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(TimestampNanosecondArray::from_iter_values(rows.iter().map(|row| row.ts))),
+        Arc::new(symbols(0, |row| row.sym.into())?),
+        Arc::new(Float64Array::from_iter_values(rows.iter().map(|row| row.price))),
+        Arc::new(ints(|row| row.qty)),
+        Arc::new(symbols(1, |row| row.exch.into())?),
+    ];
+    Ok(RecordBatch::try_new(SCHEMA.arrow().clone(), columns)?)
 }
 
 impl Contestant for Tabletide {

@@ -1,6 +1,6 @@
 //! A connection for calls and for publishes that wait, which one thread has at a time.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use tabletide_model::{Ack, Batch, Code, Outcome, Result};
@@ -10,8 +10,12 @@ use super::stream::{self, Stream};
 use crate::Client;
 use crate::link::{Backoff, Link, is_lost, unexpected};
 
+const MOMENT: Duration = Duration::from_millis(5);
+
 pub(crate) struct Connection {
     pub(crate) link: Link,
+    /// When a publish last began on it.
+    published: Option<Instant>,
     /// By table, as the caller spells it.
     streams: HashMap<String, Stream>,
 }
@@ -30,13 +34,21 @@ struct Attempt<'a> {
 
 impl Connection {
     pub(crate) fn new(link: Link) -> Self {
-        Self { link, streams: HashMap::default() }
+        Self { link, published: None, streams: HashMap::default() }
+    }
+
+    /// Whether it is worth trying. A publish, which is safe to repeat, gives the time `now`, and is
+    /// spared a system call if the last was a moment ago.
+    pub(crate) fn is_usable(&mut self, now: Option<Instant>) -> bool {
+        let last = std::mem::replace(&mut self.published, now);
+        now.zip(last).is_some_and(|(now, last)| now - last < MOMENT) || !self.link.is_stale()
     }
 
     pub(crate) fn publish(client: &Client, table: &str, pack: Pack) -> Result<Ack> {
-        let deadline = Instant::now() + client.options().publish_timeout;
+        let now = Instant::now();
+        let deadline = now + client.options().publish_timeout;
         let mut attempt = Attempt { client, table, pack, deadline, stream: None };
-        let (mut idle, mut backoff) = (client.idle_connection(), Backoff::default());
+        let (mut idle, mut backoff) = (client.idle_connection(Some(now)), Backoff::default());
         loop {
             let reused = idle.as_ref().is_some_and(|idle| idle.streams.contains_key(table));
             let error = match attempt.run(idle.take()) {
@@ -67,7 +79,7 @@ impl Attempt<'_> {
             Some(connection) => connection,
             None => Connection::new(self.client.dial_once()?),
         };
-        let (Connection { link, streams }, deadline) = (&mut connection, Some(self.deadline));
+        let (Connection { link, streams, .. }, deadline) = (&mut connection, Some(self.deadline));
         if let Some(resume) = resume {
             stream::open(link, 0, resume, deadline)??;
         }
@@ -81,7 +93,7 @@ impl Attempt<'_> {
             let batch = (self.pack)(stream)?;
             stream.push(batch, None);
         }
-        stream.frame(&mut link.outbox);
+        stream.frame(&mut link.outbox, false);
         link.flush()?;
         let Message::Ack(ack) = link.reply(deadline)? else { return Err(unexpected()) };
         let ack = ack?;

@@ -1,8 +1,8 @@
 //! What a writer's callers share with its thread, which reads acknowledgements and reconnects.
 //!
 //! Rows are batched by pressure, never by a timer. A row that comes after a pause leaves at once,
-//! from its caller's thread. Rows that come hard behind it gather, and leave when they fill a batch
-//! or when all before them have been acknowledged.
+//! from its caller's thread, and is in no hurry for its acknowledgement. Rows that come hard behind
+//! it gather, and leave when they fill a batch or when all before them have been acknowledged.
 
 use std::time::{Duration, Instant};
 
@@ -21,7 +21,7 @@ const GATHER_BYTES: usize = 256 << 10;
 /// A row that comes this long after the last send is not part of a burst.
 const PAUSE: Duration = Duration::from_micros(20);
 /// So many batches may be in flight before even such a row waits to share one.
-const EAGER_BATCHES: usize = 8;
+const EAGER_BATCHES: usize = limits::WINDOW_BATCHES * 3 / 4;
 
 pub(super) struct Pipeline {
     pub(super) state: Mutex<State>,
@@ -44,6 +44,11 @@ pub(super) struct State {
     /// Batches that have been queued, and that have been acknowledged.
     queued: u64,
     acknowledged: u64,
+    /// The server will send the acknowledgements of so many without delay.
+    hurried: u64,
+    wants_hurry: bool,
+    /// Whether the caller has waited since the last send, and so will probably wait again.
+    waits: bool,
     socket: Option<Socket>,
     /// Taken by the thread that is sending.
     outbox: Option<Outbox>,
@@ -79,13 +84,30 @@ impl State {
         Ok(())
     }
 
-    /// Whether what has just been added should leave now. `first` says that nothing else waited.
-    pub(super) fn is_due(&self, first: bool) -> bool {
+    /// Whether what has just been added should leave now, and if so whether in a hurry.
+    /// `first` says that nothing else waited.
+    #[inline]
+    pub(super) fn due(&mut self, first: bool) -> Option<bool> {
         let Stream { in_flight, pending, .. } = &self.stream;
-        let after_pause = || *in_flight < EAGER_BATCHES && self.last_send.elapsed() >= PAUSE;
-        self.unsent_bytes + self.rows.bytes() >= GATHER_BYTES
-            || pending.len() - in_flight >= limits::WINDOW_BATCHES / 4
-            || (first && (*in_flight == 0 || (self.outbox.is_some() && after_pause())))
+        if self.unsent_bytes + self.rows.bytes() >= GATHER_BYTES
+            || pending.len() - in_flight >= limits::WINDOW_BATCHES / 8
+        {
+            return Some(true);
+        }
+        if !first {
+            return None;
+        }
+        let waits = std::mem::take(&mut self.waits);
+        if self.outbox.is_some() && *in_flight < EAGER_BATCHES && self.last_send.elapsed() >= PAUSE
+        {
+            return Some(waits);
+        }
+        self.is_unhurried().then_some(true)
+    }
+
+    /// Whether no acknowledgement is on its way that would make gathered rows leave.
+    fn is_unhurried(&self) -> bool {
+        self.acknowledged >= self.hurried
     }
 
     pub(super) fn has_unsent(&self) -> bool {
@@ -122,6 +144,9 @@ impl Pipeline {
             unsent_bytes: 0,
             queued: 0,
             acknowledged: 0,
+            hurried: 0,
+            wants_hurry: false,
+            waits: false,
             socket: Some(link.socket.clone()),
             outbox: Some(Outbox::default()),
             last_send: Instant::now(),
@@ -142,22 +167,32 @@ impl Pipeline {
             state.pending_bytes >= self.buffer_bytes
                 || state.stream.pending.len() + 2 >= limits::WINDOW_BATCHES
         };
-        self.progressed.wait_while(state, |state| state.failure.is_none() && full(state));
+        if full(state) {
+            self.send(state, true)?;
+            self.progressed.wait_while(state, |state| state.failure.is_none() && full(state));
+        }
         state.check()
     }
 
     /// Sends all that waits, unless another thread is sending, which then sends this too.
-    pub(super) fn send(&self, state: &mut Locked) -> Result<()> {
+    pub(super) fn send(&self, state: &mut Locked, hurry: bool) -> Result<()> {
         state.seal()?;
-        // Even if nothing can leave, so that the next rows gather and do not each take a batch.
-        state.unsent_bytes = 0;
+        state.wants_hurry |= hurry;
         self.needed.notify_one();
-        while state.stream.pending.len() > state.stream.in_flight
+        while (state.stream.pending.len() > state.stream.in_flight || state.wants_hurry)
             && let Some(socket) = state.socket.clone()
             && let Some(mut outbox) = state.outbox.take()
         {
-            state.stream.frame(&mut outbox);
-            if MutexGuard::unlocked(state, || socket.send(&mut outbox)).is_err() {
+            let hurry = std::mem::take(&mut state.wants_hurry);
+            state.stream.frame(&mut outbox, !hurry);
+            if hurry && outbox.is_empty() && state.hurried.max(state.acknowledged) < state.queued {
+                outbox.push(&Message::Hurry);
+            }
+            state.hurried = if hurry { state.queued } else { state.hurried };
+            state.unsent_bytes = 0;
+            if !outbox.is_empty()
+                && MutexGuard::unlocked(state, || socket.send(&mut outbox)).is_err()
+            {
                 // The thread will find the link shut, and make another.
                 socket.shut();
                 outbox = Outbox::default();
@@ -171,8 +206,10 @@ impl Pipeline {
     pub(super) fn flush(&self) -> Result<Written> {
         let mut state = self.state.lock();
         state.check()?;
-        self.send(&mut state)?;
+        state.seal()?;
         let queued = state.queued;
+        state.waits = true;
+        self.send(&mut state, true)?;
         self.progressed.wait_while(&mut state, |s| s.failure.is_none() && s.acknowledged < queued);
         state.check().map(|()| state.written.clone())
     }
@@ -231,7 +268,7 @@ impl Pipeline {
                 let mut state = self.state.lock();
                 state.check()?;
                 state.socket = Some(link.socket.clone());
-                self.send(&mut state).map(|()| link)
+                self.send(&mut state, true).map(|()| link)
             });
         }
     }
@@ -266,9 +303,10 @@ impl Pipeline {
             frame = link.buffered()?;
         }
         self.progressed.notify_all();
-        if state.stream.in_flight == 0 {
-            self.send(&mut state)?;
-        } else if state.waiting_since.elapsed() >= timeout {
+        if state.is_unhurried() && state.has_unsent() {
+            self.send(&mut state, true)?;
+        }
+        if state.stream.in_flight > 0 && state.waiting_since.elapsed() >= timeout {
             return Err(error!(Unavailable, "the server has acknowledged nothing"));
         }
         state.check()

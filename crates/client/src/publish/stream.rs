@@ -88,7 +88,7 @@ impl Stream {
     pub(crate) fn pack(&mut self, data: &RecordBatch, zone: Option<&str>) -> Result<Batch> {
         let schema = &self.opened.schema;
         let packed =
-            conform(data, schema, zone).and_then(|c| self.packer.pack(schema, c, &mut self.maps));
+            conform(data, schema, zone).and_then(|c| self.packer.pack(schema, &c, &mut self.maps));
         packed.map_err(|error| error.with_outcome(Outcome::NotWritten))
     }
 
@@ -102,7 +102,7 @@ impl Stream {
     }
 
     /// Frames all that has not been sent on the present link.
-    pub(super) fn frame(&mut self, outbox: &mut Outbox) {
+    pub(super) fn frame(&mut self, outbox: &mut Outbox, unhurried: bool) {
         for (before, pending) in self.pending.iter_mut().enumerate().skip(self.in_flight) {
             let origin = Origin {
                 writer: self.request.writer,
@@ -112,7 +112,7 @@ impl Stream {
             };
             let (head, retry_from) = (self.encoder.head(&pending.batch), pending.sent_after);
             pending.sent_after.get_or_insert(self.opened.end);
-            let publish = Publish { stream: self.number, origin, retry_from, head };
+            let publish = Publish { stream: self.number, origin, retry_from, unhurried, head };
             outbox.push_rows(&Message::Publish(publish), &[Some(pending.batch.body())]);
         }
         self.in_flight = self.pending.len();

@@ -159,7 +159,7 @@ impl Writer {
 
     #[inline]
     fn send_if_due(&self, state: &mut Locked, first: bool) -> Result<()> {
-        if state.is_due(first) { self.pipeline.send(state) } else { Ok(()) }
+        state.due(first).map_or(Ok(()), |hurry| self.pipeline.send(state, hurry))
     }
 }
 

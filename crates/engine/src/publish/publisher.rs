@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 
 use tabletide_model::batch::CodeMaps;
 use tabletide_model::{
-    Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Times, WriterOpened, convert,
-    ensure, error, limits,
+    Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Times, WriterOpened, ensure,
+    error, limits,
 };
 use tokio::sync::oneshot;
 
@@ -19,6 +19,9 @@ use crate::chunk::Chunk;
 use crate::committer::{Committer, stopping};
 use crate::engine::Shared;
 use crate::table::Table;
+
+/// A smaller batch is always copied, which costs little and lets its frame's memory go.
+const SHARE_BYTES: usize = 4 << 10;
 
 /// A checked batch, in the table's codes, that has no offsets yet.
 pub(crate) struct Publish {
@@ -85,6 +88,7 @@ pub struct Publisher {
     writer: u64,
     named: bool,
     maps: CodeMaps,
+    shares_memory: bool,
     gate: Arc<Gate>,
 }
 
@@ -115,7 +119,24 @@ impl Publisher {
             end: table.offsets().end,
         };
         let gate = Arc::new(Gate(u64::MAX.into()));
-        Ok((Self { shared, table, writer, named, maps: CodeMaps::default(), gate }, opened))
+        Ok((
+            Self {
+                shared,
+                table,
+                writer,
+                named,
+                maps: CodeMaps::default(),
+                shares_memory: false,
+                gate,
+            },
+            opened,
+        ))
+    }
+
+    /// Says whether the table may keep large batches where they lie, rather than copy them. That is
+    /// right if the memory around them holds only more of this publisher's.
+    pub fn share_memory(&mut self, shares_memory: bool) {
+        self.shares_memory = shares_memory;
     }
 
     /// Queues a batch, waiting if the disk is behind. After one has failed, so do all later ones.
@@ -162,16 +183,16 @@ impl Publisher {
             ensure!(self.named, Invalid, "only a writer with a name can store a position");
             ensure!(position.len() <= most, Limit, "a position may have at most {most} bytes");
         }
-        let columns = batch.unpack(schema)?;
-        for (array, column) in columns.iter().zip(schema.columns()) {
-            convert::check(array, &column.column_type)
-                .map_err(|error| error.within(format_args!("column {:?}", column.name)))?;
-        }
-        let column_times = self.table.time_column.and_then(|time| time.span(&columns));
+        let checked = batch.check(schema)?;
+        let column_times = match self.table.time_column {
+            Some(time) => time.span(&batch.unpack(schema)?),
+            None => None,
+        };
+        let share = self.shares_memory && batch.body().len() >= SHARE_BYTES;
         let store = self.shared.store.as_ref().filter(|_| self.table.durable);
         let segment = store.map_or(0, |store| store.newest_segment());
         let (batch, symbol_bytes) =
-            self.table.symbols.lock().recode(schema, (batch, columns), &mut self.maps, segment)?;
+            self.table.symbols.lock().recode(&checked, &mut self.maps, share, segment)?;
         let (table, named, gate) = (self.table.clone(), self.named, self.gate.clone());
         Ok(Publish { table, batch, symbol_bytes, column_times, origin, retry_from, named, gate })
     }

@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, Scalar, StringArray};
-use arrow_buffer::BooleanBuffer;
+use arrow_buffer::bit_iterator::BitIndexU32Iterator;
+use arrow_buffer::{BooleanBuffer, ToByteSlice};
 use arrow_ord::cmp;
 use foldhash::HashSet;
 use foldhash::fast::FixedState;
@@ -21,33 +22,45 @@ use crate::chunk::Chunk;
 /// The index is used by a filter that names no more than one value for every so many rows.
 const ROWS_PER_VALUE: usize = 8;
 
-/// The rows of a chunk, chained by the low bits of their key. Links count rows from 1.
+/// The rows of a chunk, grouped by the low bits of their key.
 pub(crate) struct KeyIndex {
-    first: Vec<u32>,
-    next: Vec<u32>,
+    /// Where each group begins in `rows`, and where the last ends.
+    starts: Vec<u32>,
+    rows: Vec<u32>,
 }
 
 impl KeyIndex {
-    fn new(rows: usize, key: impl Fn(usize) -> u32) -> Self {
-        let mut first = vec![0; rows.next_power_of_two()];
-        let mask = first.len() - 1;
-        let link = |row| std::mem::replace(&mut first[key(row) as usize & mask], row as u32 + 1);
-        Self { next: (0..rows).map(link).collect(), first }
+    /// With a group for each of `keys`, if there are that many rows.
+    fn new(
+        keys: usize,
+        row_keys: impl DoubleEndedIterator<Item = u32> + ExactSizeIterator + Clone,
+    ) -> Self {
+        let mask = keys.min(row_keys.len()).next_power_of_two() - 1;
+        let (mut starts, mut rows) = (vec![0; mask + 2], vec![0; row_keys.len()]);
+        row_keys.clone().for_each(|key| starts[key as usize & mask] += 1);
+        (1..starts.len()).for_each(|group| starts[group] += starts[group - 1]);
+        for (row, key) in row_keys.enumerate().rev() {
+            let start = &mut starts[key as usize & mask];
+            *start -= 1;
+            rows[*start as usize] = row as u32;
+        }
+        Self { starts, rows }
     }
 
-    /// Adds to `rows`, in order, those that have one of `keys` and pass.
-    fn find(&self, keys: &[u32], passes: impl Fn(usize) -> bool, rows: &mut Vec<u32>) {
-        for &key in keys {
-            let mut link = self.first[key as usize & (self.first.len() - 1)];
-            while let Some(row) = link.checked_sub(1) {
-                if passes(row as usize) {
-                    rows.push(row);
-                }
-                link = self.next[row as usize];
+    fn groups(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// Adds to `rows`, in order, those in the groups of `keys`. A bit for each row sorts them.
+    fn find(&self, keys: &[u32], marks: &mut Vec<u64>, rows: &mut Vec<u32>) {
+        marks.clear();
+        marks.resize(self.rows.len().div_ceil(64), 0);
+        for group in keys.iter().map(|&key| key as usize & (self.groups() - 1)) {
+            for &row in &self.rows[self.starts[group] as usize..self.starts[group + 1] as usize] {
+                marks[row as usize / 64] |= 1 << (row % 64);
             }
         }
-        rows.sort_unstable();
-        rows.dedup();
+        rows.extend(BitIndexU32Iterator::new(marks.to_byte_slice(), 0, self.rows.len()));
     }
 }
 
@@ -147,6 +160,7 @@ pub(super) struct RowFilter {
     test: Test,
     /// What to look up in a chunk's index: the codes that pass, or the hashes of the values.
     keys: Vec<u32>,
+    marks: Vec<u64>,
     symbols: Option<Symbols>,
 }
 
@@ -175,6 +189,7 @@ impl RowFilter {
             position,
             test,
             keys,
+            marks: Vec::new(),
             symbols: nth.map(|nth| Symbols { nth, ..Symbols::default() }),
         })
     }
@@ -190,21 +205,32 @@ impl RowFilter {
         self.learn_symbols(chunk)?;
         let few = self.keys.len() * ROWS_PER_VALUE <= count;
         match (&self.symbols, &self.test) {
-            (Some(Symbols { passes, .. }), _) => with_codes!(column, |codes| {
+            (Some(Symbols { nth, passes, .. }), _) => with_codes!(column, |codes| {
                 let passes = |row: usize| passes.get(codes[row] as usize) == Some(&true);
+                let symbols = chunk.batch.dictionaries().get(*nth).len();
                 if few {
-                    let index =
-                        chunk.index.get_or_init(|| KeyIndex::new(count, |row| codes[row] as _));
-                    index.find(&self.keys, passes, rows);
+                    let keys = codes.iter().map(|&code| code as _);
+                    let index = chunk.index.get_or_init(|| KeyIndex::new(symbols, keys));
+                    // A later chunk's symbols may be known already.
+                    let keys =
+                        &self.keys[..self.keys.partition_point(|&key| (key as usize) < symbols)];
+                    index.find(keys, &mut self.marks, rows);
+                    if index.groups() < symbols {
+                        rows.retain(|&row| passes(row as usize));
+                    }
                 } else {
                     rows.extend(BooleanBuffer::collect_bool(count, passes).set_indices_u32());
                 }
             }),
             (None, Test::Values(set)) if few => {
                 let cells = cells(column);
-                let index =
-                    chunk.index.get_or_init(|| KeyIndex::new(count, |row| key(cells.get(row))));
-                index.find(&self.keys, |row| set.contains(cells.get(row)), rows);
+                let keys = (0..count).map(|row| key(cells.get(row)));
+                chunk.index.get_or_init(|| KeyIndex::new(count, keys)).find(
+                    &self.keys,
+                    &mut self.marks,
+                    rows,
+                );
+                rows.retain(|&row| set.contains(cells.get(row as usize)));
             }
             (None, test) => rows.extend(test.apply(column)?.set_indices_u32()),
         }

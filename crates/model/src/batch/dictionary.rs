@@ -42,6 +42,12 @@ impl Dictionaries {
         self.columns.iter().map(|column| column.len()).sum()
     }
 
+    /// About how much a head that carries them all takes.
+    pub fn bytes(&self) -> usize {
+        let text = self.columns.iter().map(|column| column.as_string::<i32>().value_data().len());
+        self.symbols() + text.sum::<usize>()
+    }
+
     /// The dictionaries of the chosen symbol columns.
     pub fn project(&self, nths: impl Iterator<Item = usize>) -> Arc<Self> {
         Arc::new(Self { id: self.id, columns: nths.map(|nth| self.shared(nth).clone()).collect() })

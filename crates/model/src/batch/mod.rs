@@ -5,6 +5,8 @@
 //! before the body and carries only the symbols that the reader has not seen.
 
 mod body;
+mod cells;
+mod code_map;
 mod dictionary;
 mod growing;
 mod head;
@@ -14,15 +16,16 @@ mod row;
 
 use std::sync::Arc;
 
-use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow_buffer::Buffer;
 use arrow_schema::DataType;
 
-pub use body::fixed_bytes;
+pub use body::Checked;
+pub use cells::{Cells, fixed_bytes};
+pub use code_map::CodeMaps;
 pub use dictionary::Dictionaries;
 pub use head::{Decoder, Encoder, Head};
-pub use packer::{CodeMaps, Packer};
+pub use packer::Packer;
 pub use row::{RowBuilder, Value};
 
 use crate::{Column, ColumnType, Result, Schema};
@@ -60,7 +63,10 @@ impl Batch {
     /// Packs columns of equal length whose symbols are codes into `dictionaries`.
     pub fn pack(columns: &[ArrayRef], dictionaries: Arc<Dictionaries>) -> Self {
         let rows = columns.first().map_or(0, |column| column.len());
-        Self { rows, width: columns.len(), body: body::pack(columns), dictionaries }
+        let mut body =
+            body::Writer::new(columns.len(), columns.iter().map(|c| body::size(c)).sum());
+        columns.iter().for_each(|column| body.array(column));
+        Self { rows, width: columns.len(), body: body.finish(), dictionaries }
     }
 
     /// How many rows it has.
@@ -115,41 +121,5 @@ impl Batch {
             arrays[position] = self.dictionaries.attach(nth, &arrays[position])?;
         }
         Ok(RecordBatch::try_new(schema.arrow().clone(), arrays)?)
-    }
-}
-
-/// The bytes of each value of an unpacked column, for hashing and comparing.
-pub enum Cells<'a> {
-    /// Values of one width, end to end.
-    Fixed(&'a [u8], usize),
-    /// Values between offsets.
-    Varying(&'a [i32], &'a [u8]),
-}
-
-impl<'a> Cells<'a> {
-    /// `None` for Booleans and lists.
-    pub fn of(array: &'a dyn Array) -> Option<Self> {
-        if let Some(text) = array.as_string_opt::<i32>() {
-            return Some(Self::Varying(text.value_offsets(), text.value_data()));
-        }
-        if let Some(binary) = array.as_binary_opt::<i32>() {
-            return Some(Self::Varying(binary.value_offsets(), binary.value_data()));
-        }
-        fixed_bytes(array).map(|(bytes, width)| Self::Fixed(bytes, width))
-    }
-
-    /// Up to eight bytes as a number.
-    #[inline]
-    pub fn word(bytes: &[u8]) -> u64 {
-        bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
-    }
-
-    /// The bytes of one value. Those of a null mean nothing.
-    #[inline]
-    pub fn get(&self, row: usize) -> &'a [u8] {
-        match *self {
-            Self::Fixed(bytes, width) => &bytes[row * width..][..width],
-            Self::Varying(ends, bytes) => &bytes[ends[row] as usize..ends[row + 1] as usize],
-        }
     }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{Array, ArrayRef, StringArray, UInt8Array, UInt16Array, UInt32Array};
-use arrow_buffer::{ArrowNativeType, NullBuffer};
+use arrow_array::{Array, ArrayRef, StringArray};
+use arrow_buffer::{Buffer, ToByteSlice};
 
+use super::body::{self, Checked, Codes, Writer};
 use super::interner::Interner;
-use super::{Batch, Cells, Dictionaries};
-use crate::{Result, Schema, ensure, limits, with_codes};
+use super::{Batch, CodeMaps, Dictionaries};
+use crate::{Result, Schema, ensure, limits};
 
 /// Dictionaries start again beyond this size, so that endless distinct symbols use bounded memory.
 const RESTART_BYTES: usize = 8 << 20;
@@ -19,6 +20,8 @@ const RESTART_BYTES: usize = 8 << 20;
 pub struct Packer {
     interners: Vec<Interner>,
     dictionaries: Arc<Dictionaries>,
+    /// The size of `dictionaries`, which the interners are ahead of while a batch is being made.
+    packed_bytes: usize,
 }
 
 impl Packer {
@@ -27,54 +30,70 @@ impl Packer {
         self.interners.iter().map(|interner| interner.text.bytes()).sum()
     }
 
-    /// Begins a new generation of dictionaries.
-    pub fn restart(&mut self) {
-        *self = Self::default();
-    }
-
     /// Packs the columns that [`conform`](crate::convert::conform) gives.
     pub fn pack(
         &mut self,
         schema: &Schema,
-        mut columns: Vec<ArrayRef>,
+        columns: &[ArrayRef],
         maps: &mut CodeMaps,
     ) -> Result<Batch> {
-        check_size(columns[0].len(), least_bytes(&columns))?;
-        let before = self.dictionary_bytes();
-        for (nth, &position) in schema.symbols().iter().enumerate() {
-            let column = &columns[position];
-            let codes = match column.as_dictionary_opt::<Int32Type>() {
-                Some(symbols) => {
-                    let (keys, text) = (symbols.keys().values(), symbols.values().as_string());
-                    self.recode(nth, keys, column.nulls(), text, maps)
-                }
-                None => {
-                    let interner = self.interner(nth);
-                    let code = |symbol: Option<&str>| symbol.map_or(0, |s| interner.code(s));
-                    Ok(column.as_string::<i32>().iter().map(code).collect())
-                }
+        let (rows, symbols) = (columns[0].len(), schema.symbols());
+        let others =
+            columns.iter().enumerate().filter(|(at, _)| symbols.binary_search(at).is_err());
+        let size: usize = others.map(|(_, column)| body::size(column)).sum();
+        // A huge batch is refused before it is copied. Rounding up is the sizes' only excess.
+        check_size(
+            rows,
+            (size + rows * symbols.len()).saturating_sub((32 + rows / 8) * columns.len()),
+        )?;
+        let size = size + (2 * rows + 8) * symbols.len();
+        let (mut body, before) = (Writer::new(columns.len(), size), self.dictionary_bytes());
+        for (position, column) in columns.iter().enumerate() {
+            let Ok(nth) = symbols.binary_search(&position) else {
+                body.array(column);
+                continue;
             };
-            columns[position] = self.narrow(nth, codes?.into_iter(), column.nulls().cloned());
+            if let Some(symbols) = column.as_dictionary_opt::<Int32Type>() {
+                let (bytes, nulls) =
+                    (symbols.keys().values().to_byte_slice(), column.nulls().cloned());
+                self.recode(
+                    nth,
+                    &Codes { bytes, width: 4, nulls },
+                    symbols.values().as_string(),
+                    maps,
+                    &mut body,
+                )?;
+            } else {
+                let interner = self.interner(nth);
+                let code = |symbol: Option<&str>| symbol.map_or(0, |symbol| interner.code(symbol));
+                let codes: Vec<u32> = column.as_string::<i32>().iter().map(code).collect();
+                body.words(&codes, self.code_width(nth), column.nulls());
+            }
         }
-        self.finish(&columns, before)
+        self.finish((rows, columns.len()), body.finish(), before)
     }
 
-    /// Packs the [unpacked](Batch::unpack) columns of a batch whose codes are into `source`.
-    pub fn repack(
-        &mut self,
-        schema: &Schema,
-        mut columns: Vec<ArrayRef>,
-        source: &Dictionaries,
-        maps: &mut CodeMaps,
-    ) -> Result<Batch> {
-        let before = self.dictionary_bytes();
-        for (nth, &position) in schema.symbols().iter().enumerate() {
-            let (column, text) = (&columns[position], source.get(nth));
-            let nulls = column.nulls();
-            let codes = with_codes!(column, |codes| self.recode(nth, codes, nulls, text, maps))?;
-            columns[position] = self.narrow(nth, codes.into_iter(), nulls.cloned());
+    /// Packs a batch from another packer with this one's codes. If they are the same and `share`
+    /// allows it, the result has the very same body, and so keeps alive whatever that is part of.
+    pub fn repack(&mut self, source: &Checked, maps: &mut CodeMaps, share: bool) -> Result<Batch> {
+        let (Checked { batch, symbols }, before) = (source, self.dictionary_bytes());
+        let (shape, generation) = ((batch.rows, batch.width), self.dictionaries.id);
+        let agrees = |(nth, (_, _, codes)): (usize, &(_, _, Codes))| {
+            let text = batch.dictionaries.get(nth);
+            maps.get(nth, text, generation, batch.rows).agrees(codes, text, self.interner(nth))
+        };
+        if share && symbols.iter().enumerate().all(agrees) {
+            return self.finish(shape, batch.body.clone(), before);
         }
-        self.finish(&columns, before)
+        let mut body = Writer::new(batch.width, batch.body.len());
+        let (mut column, mut at) = (0, batch.width.next_multiple_of(8));
+        for (nth, (position, place, codes)) in symbols.iter().enumerate() {
+            body.copy(&batch.body[column..*position], &batch.body[at..place.start]);
+            self.recode(nth, codes, batch.dictionaries.get(nth), maps, &mut body)?;
+            (column, at) = (position + 1, place.end);
+        }
+        body.copy(&batch.body[column..batch.width], &batch.body[at..]);
+        self.finish(shape, body.finish(), before)
     }
 
     #[inline]
@@ -85,67 +104,50 @@ impl Packer {
         &mut self.interners[nth]
     }
 
-    /// The codes in the fewest bytes that the dictionary's size allows.
-    pub(super) fn narrow(
-        &mut self,
-        nth: usize,
-        codes: impl Iterator<Item = u32>,
-        nulls: Option<NullBuffer>,
-    ) -> ArrayRef {
+    /// The fewest bytes that hold every code of a dictionary.
+    pub(super) fn code_width(&mut self, nth: usize) -> usize {
         match self.interner(nth).text.len() {
-            ..=0x100 => Arc::new(UInt8Array::new(codes.map(|c| c as u8).collect(), nulls)),
-            0x101..=0x1_0000 => {
-                Arc::new(UInt16Array::new(codes.map(|c| c as u16).collect(), nulls))
-            }
-            _ => Arc::new(UInt32Array::new(codes.collect(), nulls)),
+            ..=0x100 => 1,
+            0x101..=0x1_0000 => 2,
+            _ => 4,
         }
     }
 
-    /// Packs coded columns. `before` is the size of the dictionaries before their symbols came.
-    pub(super) fn finish(&mut self, columns: &[ArrayRef], before: usize) -> Result<Batch> {
-        let texts = self.interners.iter().map(|interner| &interner.text);
-        if texts.clone().map(|text| text.len()).sum::<usize>() > self.dictionaries.symbols() {
-            self.dictionaries = self.dictionaries.grown(texts);
-        }
-        let batch = Batch::pack(columns, self.dictionaries.clone());
+    /// `before` is the size of the dictionaries before the batch's symbols came.
+    pub(super) fn finish(
+        &mut self,
+        (rows, width): (usize, usize),
+        body: Buffer,
+        before: usize,
+    ) -> Result<Batch> {
         let after = self.dictionary_bytes();
-        if after > RESTART_BYTES {
-            self.restart();
+        if std::mem::replace(&mut self.packed_bytes, after) < after {
+            self.dictionaries = self.dictionaries.grown(self.interners.iter().map(|i| &i.text));
         }
-        check_size(batch.rows, batch.body.len() + after - before).map(|()| batch)
+        let batch = Batch { rows, width, body, dictionaries: self.dictionaries.clone() };
+        if after > RESTART_BYTES {
+            *self = Self::default();
+        }
+        check_size(rows, batch.body.len() + after - before).map(|()| batch)
     }
 
-    /// Turns codes into `text` into this packer's own. Only symbols in use are taken in.
-    fn recode<T: ArrowNativeType>(
+    /// Adds a column of codes into `text` to the body, as this packer's own.
+    fn recode(
         &mut self,
         nth: usize,
-        codes: &[T],
-        nulls: Option<&NullBuffer>,
+        codes: &Codes,
         text: &StringArray,
         maps: &mut CodeMaps,
-    ) -> Result<Vec<u32>> {
-        let map = maps.get(nth, text, self.dictionaries.id, codes.len());
-        let look_up = |code: &T| map.get(code.as_usize()).copied().unwrap_or(UNKNOWN);
-        let mut recoded: Vec<u32> = codes.iter().map(look_up).collect();
-        if recoded.iter().fold(0, |all, code| all | code) != UNKNOWN {
-            return Ok(recoded);
+        body: &mut Writer,
+    ) -> Result<()> {
+        let (rows, width, nulls) =
+            (codes.bytes.len() / codes.width, self.code_width(nth), codes.nulls.as_ref());
+        let map = maps.get(nth, text, self.dictionaries.id, rows);
+        if !body.try_fill((rows, width), nulls, |room| map.translate(codes, room, width)) {
+            let learnt = map.learn(codes, text, self.interner(nth))?;
+            body.words(&learnt, self.code_width(nth), nulls);
         }
-        let interner = self.interner(nth);
-        for (row, new) in recoded.iter_mut().enumerate().filter(|(_, new)| **new == UNKNOWN) {
-            let code = codes[row].as_usize();
-            if nulls.is_some_and(|nulls| nulls.is_null(row)) {
-                *new = 0;
-                continue;
-            }
-            ensure!(code < text.len(), Protocol, "a symbol code is not in its dictionary");
-            let mut unmapped = UNKNOWN;
-            let known = map.get_mut(code).unwrap_or(&mut unmapped);
-            if *known == UNKNOWN {
-                *known = interner.code(text.value(code));
-            }
-            *new = *known;
-        }
-        Ok(recoded)
+        Ok(())
     }
 }
 
@@ -158,46 +160,4 @@ pub(super) fn check_size(rows: usize, bytes: usize) -> Result<()> {
         most_bytes >> 20
     );
     Ok(())
-}
-
-/// A quick lower bound on the packed size, so that a huge batch is refused before it is copied.
-fn least_bytes(columns: &[ArrayRef]) -> usize {
-    let bytes = |column: &ArrayRef| match Cells::of(column) {
-        Some(Cells::Fixed(bytes, _)) => bytes.len(),
-        Some(Cells::Varying(offsets, _)) => (offsets[offsets.len() - 1] - offsets[0]) as usize,
-        None => 0,
-    };
-    columns.iter().map(bytes).sum()
-}
-
-const UNKNOWN: u32 = u32::MAX;
-
-/// What one source's codes have turned out to be in one [`Packer`], so that each of its symbols
-/// is hashed once rather than once a row.
-#[derive(Default)]
-pub struct CodeMaps(Vec<CodeMap>);
-
-#[derive(Default)]
-struct CodeMap {
-    /// Held so that its addresses cannot come to mean other text.
-    source: Option<StringArray>,
-    generation: u64,
-    codes: Vec<u32>,
-}
-
-impl CodeMaps {
-    fn get(&mut self, nth: usize, text: &StringArray, generation: u64, rows: usize) -> &mut [u32] {
-        self.0.resize_with(self.0.len().max(nth + 1), CodeMap::default);
-        let map = &mut self.0[nth];
-        let addresses = |t: &StringArray| (t.value_offsets().as_ptr(), t.value_data().as_ptr());
-        let same_source = map.source.as_ref().map(addresses) == Some(addresses(text));
-        if !same_source || map.generation != generation {
-            *map = CodeMap { source: Some(text.clone()), generation, codes: Vec::new() };
-        }
-        // A large dictionary that may never come again is not worth a map.
-        if same_source || text.len() <= 8 * rows {
-            map.codes.resize(text.len(), UNKNOWN);
-        }
-        &mut map.codes
-    }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{
     Array, ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, ListArray, StringArray,
-    UInt8Array, UInt16Array, UInt32Array, UInt64Array, new_null_array,
+    UInt64Array, new_null_array,
 };
 use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::Field;
 
+use super::body::Writer;
 use super::packer::check_size;
 use super::{Batch, Packer, fixed_bytes};
 use crate::convert::to_type;
@@ -133,6 +134,8 @@ impl Kind {
 
 struct Cells {
     kind: Kind,
+    /// The bytes of each number in a body, or of each offset.
+    width: usize,
     /// A word for each row: its bits, its code, or where its bytes end.
     words: Vec<u64>,
     bytes: Vec<u8>,
@@ -159,6 +162,7 @@ impl RowBuilder {
                 &column.column_type,
                 schema.symbols().partition_point(|&p| p < position),
             ),
+            width: schema.arrow().field(position).data_type().primitive_width().unwrap_or(4),
             words: Vec::new(),
             bytes: Vec::new(),
             arrays: Vec::new(),
@@ -243,13 +247,15 @@ impl RowBuilder {
 
     /// Packs the rows that wait, and starts again.
     pub fn finish(&mut self, packer: &mut Packer) -> Result<Batch> {
-        (self.rows, self.bytes) = (0, 0);
-        let mut arrays = Vec::with_capacity(self.columns.len());
-        for (cells, field) in self.columns.iter_mut().zip(self.schema.arrow().fields()) {
-            arrays.push(cells.to_array(field.data_type().primitive_width(), packer)?);
+        let (rows, width) = (std::mem::take(&mut self.rows), self.columns.len());
+        let size: usize = self.columns.iter().map(|cells| cells.size(packer)).sum();
+        self.bytes = 0;
+        let mut body = Writer::new(width, size + 8);
+        for cells in &mut self.columns {
+            cells.write(&mut body, packer)?;
             cells.truncate(0);
         }
-        packer.finish(&arrays, packer.dictionary_bytes())
+        packer.finish((rows, width), body.finish(), packer.dictionary_bytes())
     }
 }
 
@@ -324,27 +330,37 @@ impl Cells {
         }
     }
 
-    /// An array with the column's layout, which is all that packing looks at.
-    fn to_array(&self, width: Option<usize>, packer: &mut Packer) -> Result<ArrayRef> {
+    /// About how much room the column takes in a body.
+    fn size(&self, packer: &mut Packer) -> usize {
+        self.words.len() * self.width(packer) + self.bytes.len() + 8
+    }
+
+    fn width(&self, packer: &mut Packer) -> usize {
+        if let Kind::Symbol(nth) = self.kind { packer.code_width(nth) } else { self.width }
+    }
+
+    fn write(&self, body: &mut Writer, packer: &mut Packer) -> Result<()> {
         let nulls = (!self.null_rows.is_empty()).then(|| {
             let mut valid = vec![true; self.words.len()];
             self.null_rows.iter().for_each(|&row| valid[row] = false);
             NullBuffer::from(valid)
         });
         let words = self.words.iter().copied();
-        Ok(match (self.kind, width) {
-            (Kind::Other, _) => concat(&self.arrays)?,
-            (Kind::Symbol(nth), _) => packer.narrow(nth, words.map(|w| w as u32), nulls),
-            (Kind::Bool, _) => Arc::new(BooleanArray::new(words.map(|w| w != 0).collect(), nulls)),
-            (_, Some(1)) => Arc::new(UInt8Array::new(words.map(|w| w as u8).collect(), nulls)),
-            (_, Some(2)) => Arc::new(UInt16Array::new(words.map(|w| w as u16).collect(), nulls)),
-            (_, Some(4)) => Arc::new(UInt32Array::new(words.map(|w| w as u32).collect(), nulls)),
-            (_, Some(_)) => Arc::new(UInt64Array::new(words.collect(), nulls)),
-            (_, None) => {
-                let ends = std::iter::once(0).chain(words.map(|end| end as i32)).collect();
-                let bytes = self.bytes.as_slice().into();
-                Arc::new(BinaryArray::new(OffsetBuffer::new(ends), bytes, nulls))
+        match self.kind {
+            Kind::Other => body.array(&concat(&self.arrays)?),
+            Kind::Bool => {
+                body.array(&BooleanArray::new(words.map(|word| word != 0).collect(), nulls))
             }
-        })
+            Kind::Text | Kind::Binary => {
+                let ends = std::iter::once(0).chain(words.map(|end| end as i32)).collect();
+                body.array(&BinaryArray::new(
+                    OffsetBuffer::new(ends),
+                    self.bytes.as_slice().into(),
+                    nulls,
+                ));
+            }
+            _ => body.words(&self.words, self.width(packer), nulls.as_ref()),
+        }
+        Ok(())
     }
 }

@@ -1,0 +1,178 @@
+//! Reads a body, which may be malformed.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{
+    ArrayRef, ArrowPrimitiveType, BinaryArray, BooleanArray, FixedSizeBinaryArray, ListArray,
+    PrimitiveArray, StringArray, downcast_primitive,
+};
+use arrow_buffer::{
+    ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer,
+};
+use arrow_schema::DataType;
+
+use super::HAS_NULLS;
+use crate::{Batch, ColumnType, Error, Result, Schema, convert, error};
+
+/// A column of symbol codes.
+pub(crate) struct Codes<'a> {
+    pub(crate) bytes: &'a [u8],
+    pub(crate) width: usize,
+    pub(crate) nulls: Option<NullBuffer>,
+}
+
+/// A batch whose body is sound, but for its symbol codes, which repacking checks.
+pub struct Checked<'a> {
+    pub(crate) batch: &'a Batch,
+    /// Each symbol column's position, and its place in the body.
+    pub(crate) symbols: Vec<(usize, Range<usize>, Codes<'a>)>,
+}
+
+impl Batch {
+    /// Checks that the body is exactly the first columns of `schema`, with values that they can
+    /// hold. Plain numbers can be anything, so only their room is checked.
+    pub fn check(&self, schema: &Schema) -> Result<Checked<'_>> {
+        let mut reader = Reader { body: &self.body, at: 0 };
+        let (tags, mut symbols) = (reader.skip(self.width)?, Vec::new());
+        let columns = schema.columns().iter().zip(schema.arrow().fields());
+        for (position, ((column, field), &tag)) in columns.zip(tags).enumerate() {
+            let (start, rows) = (reader.at, self.rows);
+            match (&column.column_type, field.data_type().primitive_width()) {
+                (ColumnType::Symbol, _) => {
+                    let (nulls, width) = (reader.nulls(tag, rows)?, code_width(tag));
+                    let codes = Codes { bytes: reader.skip(rows * width)?, width, nulls };
+                    symbols.push((position, start..reader.at, codes));
+                }
+                (ColumnType::Decimal(..) | ColumnType::Time(_), _) | (_, None) => {
+                    convert::check(
+                        &reader.array(field.data_type(), tag, rows)?,
+                        &column.column_type,
+                    )
+                    .map_err(|error| error.within(format_args!("column {:?}", column.name)))?;
+                }
+                (_, Some(width)) => {
+                    reader.skip(if tag & HAS_NULLS == 0 { 0 } else { rows.div_ceil(8) })?;
+                    reader.skip(rows * width)?;
+                }
+            }
+        }
+        match reader.at == self.body.len() {
+            true => Ok(Checked { batch: self, symbols }),
+            false => Err(malformed("it is longer than its rows need")),
+        }
+    }
+}
+
+fn code_width(tag: u8) -> usize {
+    if matches!(tag >> 1, 1 | 2) { usize::from(tag >> 1) } else { 4 }
+}
+
+pub(crate) fn unpack(batch: &Batch, schema: &Schema) -> Result<Vec<ArrayRef>> {
+    let mut reader = Reader { body: &batch.body, at: 0 };
+    let tags = reader.skip(batch.width)?;
+    let mut arrays = Vec::with_capacity(schema.columns().len());
+    for (field, &tag) in schema.arrow().fields().iter().zip(tags) {
+        arrays.push(reader.array(field.data_type(), tag, batch.rows)?);
+    }
+    Ok(arrays)
+}
+
+#[cold]
+fn malformed(what: impl std::fmt::Display) -> Error {
+    error!(Protocol, "a batch is malformed: {what}")
+}
+
+struct Reader<'a> {
+    body: &'a Buffer,
+    at: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn skip(&mut self, length: usize) -> Result<&'a [u8]> {
+        let piece = self.body.get(self.at..self.at + length);
+        self.at += length.next_multiple_of(8);
+        piece.ok_or_else(|| malformed("it is shorter than its rows need"))
+    }
+
+    fn bytes(&mut self, length: usize) -> Result<Buffer> {
+        let at = self.at;
+        self.skip(length).map(|_| self.body.slice_with_length(at, length))
+    }
+
+    fn nulls(&mut self, tag: u8, rows: usize) -> Result<Option<NullBuffer>> {
+        (tag & HAS_NULLS != 0).then(|| self.bits(rows).map(NullBuffer::new)).transpose()
+    }
+
+    fn bits(&mut self, rows: usize) -> Result<BooleanBuffer> {
+        Ok(BooleanBuffer::new(self.bytes(rows.div_ceil(8))?, 0, rows))
+    }
+
+    fn values<T: ArrowNativeType>(&mut self, count: usize) -> Result<ScalarBuffer<T>> {
+        let bytes = self.bytes(count * size_of::<T>())?;
+        let aligned = bytes.as_ptr().cast::<T>().is_aligned();
+        Ok(if aligned { bytes } else { Buffer::from_slice_ref(bytes.as_slice()) }.into())
+    }
+
+    /// The offsets of `rows` values, and the length of all that they cover.
+    fn offsets(&mut self, rows: usize) -> Result<(OffsetBuffer<i32>, usize)> {
+        let offsets = self.values::<i32>(rows + 1)?;
+        let falls = offsets.iter().zip(&offsets[1..]).fold(false, |any, (a, b)| any | (a > b));
+        if offsets[0] != 0 || falls {
+            return Err(malformed("its offsets are out of order"));
+        }
+        let length = offsets[rows] as usize;
+        // SAFETY: there is at least one offset, the first is zero, and none is below the last.
+        Ok((unsafe { OffsetBuffer::new_unchecked(offsets) }, length))
+    }
+
+    fn primitive<T: ArrowPrimitiveType>(
+        &mut self,
+        data_type: &DataType,
+        rows: usize,
+        nulls: Option<NullBuffer>,
+    ) -> Result<ArrayRef> {
+        let array = PrimitiveArray::<T>::new(self.values(rows)?, nulls);
+        Ok(Arc::new(array.with_data_type(data_type.clone())))
+    }
+
+    fn array(&mut self, data_type: &DataType, tag: u8, rows: usize) -> Result<ArrayRef> {
+        let data_type = match (data_type, code_width(tag)) {
+            (DataType::Dictionary(..), 1) => &DataType::UInt8,
+            (DataType::Dictionary(..), 2) => &DataType::UInt16,
+            (DataType::Dictionary(..), _) => &DataType::UInt32,
+            _ => data_type,
+        };
+        let nulls = self.nulls(tag, rows)?;
+        macro_rules! primitive {
+            ($t:ty) => {
+                return self.primitive::<$t>(data_type, rows, nulls)
+            };
+        }
+        Ok(downcast_primitive! {
+            data_type => (primitive),
+            DataType::Boolean => Arc::new(BooleanArray::new(self.bits(rows)?, nulls)),
+            DataType::FixedSizeBinary(width) => {
+                let bytes = self.bytes(rows * *width as usize)?;
+                Arc::new(FixedSizeBinaryArray::try_new(*width, bytes, nulls).map_err(malformed)?)
+            }
+            DataType::List(item) => {
+                let (offsets, length) = self.offsets(rows)?;
+                let tag = self.skip(1)?[0];
+                let items = self.array(item.data_type(), tag, length)?;
+                let list = ListArray::try_new(item.clone(), offsets, items, nulls);
+                Arc::new(list.map_err(malformed)?)
+            }
+            DataType::Utf8 => {
+                let (offsets, length) = self.offsets(rows)?;
+                let text = StringArray::try_new(offsets, self.bytes(length)?, nulls);
+                Arc::new(text.map_err(malformed)?)
+            }
+            _ => {
+                let (offsets, length) = self.offsets(rows)?;
+                let binary = BinaryArray::try_new(offsets, self.bytes(length)?, nulls);
+                Arc::new(binary.map_err(malformed)?)
+            }
+        })
+    }
+}

@@ -1,0 +1,61 @@
+//! Columns as plain bytes.
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, downcast_primitive_array};
+use arrow_buffer::{ArrowNativeType, ToByteSlice};
+use arrow_schema::DataType;
+
+/// The values of a fixed-width array, and the bytes in each.
+pub fn fixed_bytes(array: &dyn Array) -> Option<(&[u8], usize)> {
+    fn bytes<T: ArrowNativeType>(values: &[T]) -> Option<(&[u8], usize)> {
+        Some((values.to_byte_slice(), size_of::<T>()))
+    }
+    downcast_primitive_array! {
+        array => bytes(array.values()),
+        DataType::FixedSizeBinary(width) => {
+            let values = array.as_fixed_size_binary().value_data();
+            Some((&values[..array.len() * *width as usize], *width as usize))
+        }
+        _ => None
+    }
+}
+
+/// The bytes of each value of an unpacked column, for hashing and comparing.
+pub enum Cells<'a> {
+    /// Values of one width, end to end.
+    Fixed(&'a [u8], usize),
+    /// Values between offsets.
+    Varying(&'a [i32], &'a [u8]),
+}
+
+impl<'a> Cells<'a> {
+    /// `None` for Booleans and lists.
+    pub fn of(array: &'a dyn Array) -> Option<Self> {
+        match array.data_type() {
+            DataType::Utf8 => {
+                let text = array.as_string::<i32>();
+                Some(Self::Varying(text.value_offsets(), text.value_data()))
+            }
+            DataType::Binary => {
+                let binary = array.as_binary::<i32>();
+                Some(Self::Varying(binary.value_offsets(), binary.value_data()))
+            }
+            _ => fixed_bytes(array).map(|(bytes, width)| Self::Fixed(bytes, width)),
+        }
+    }
+
+    /// Up to eight bytes as a number.
+    #[inline]
+    pub fn word(bytes: &[u8]) -> u64 {
+        bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+    }
+
+    /// The bytes of one value. Those of a null mean nothing.
+    #[inline]
+    pub fn get(&self, row: usize) -> &'a [u8] {
+        match *self {
+            Self::Fixed(bytes, width) => &bytes[row * width..][..width],
+            Self::Varying(ends, bytes) => &bytes[ends[row] as usize..ends[row + 1] as usize],
+        }
+    }
+}
