@@ -69,7 +69,8 @@ impl State {
             self.waiting_since = Instant::now();
         }
         self.pending_bytes += batch.body().len();
-        self.unsent_bytes += batch.body().len();
+        // Small batches must leave long before they fill the window.
+        self.unsent_bytes += batch.body().len().max(8 * GATHER_BYTES / limits::WINDOW_BATCHES);
         self.queued += 1;
         self.stream.push(batch, position);
     }
@@ -88,17 +89,16 @@ impl State {
     /// `first` says that nothing else waited.
     #[inline]
     pub(super) fn due(&mut self, first: bool) -> Option<bool> {
-        let Stream { in_flight, pending, .. } = &self.stream;
-        if self.unsent_bytes + self.rows.bytes() >= GATHER_BYTES
-            || pending.len() - in_flight >= limits::WINDOW_BATCHES / 8
-        {
+        if self.unsent_bytes + self.rows.bytes() >= GATHER_BYTES {
             return Some(true);
         }
         if !first {
             return None;
         }
         let waits = std::mem::take(&mut self.waits);
-        if self.outbox.is_some() && *in_flight < EAGER_BATCHES && self.last_send.elapsed() >= PAUSE
+        if self.outbox.is_some()
+            && self.stream.in_flight < EAGER_BATCHES
+            && self.last_send.elapsed() >= PAUSE
         {
             return Some(waits);
         }
