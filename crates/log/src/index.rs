@@ -55,6 +55,8 @@ pub(crate) struct Extent {
     pub(crate) place: Range<u64>,
     /// A *run* is the extents that share dictionaries. Reading has to begin at the start of one.
     pub(crate) starts_run: bool,
+    /// Whether it changes the dictionaries. If not, a reader that wants none of it can pass it by.
+    pub(crate) has_symbols: bool,
 }
 
 /// The run that a table is writing.
@@ -116,7 +118,8 @@ pub(crate) fn add(
         times: stamp.times(),
         commits: Times::at(stamp.commit_time),
     };
-    let next = Extent { summary, place, starts_run: head.stands_alone };
+    let has_symbols = head.stands_alone || head.adds_symbols();
+    let next = Extent { summary, place, starts_run: head.stands_alone, has_symbols };
     match spans.last_mut() {
         Some(Span { segment: same, summary, extents: Extents::InMemory(extents) })
             if *same == segment =>
@@ -133,6 +136,7 @@ pub(crate) fn add(
                 Some(last) => {
                     last.summary.extend(&next.summary);
                     last.place.end = next.place.end;
+                    last.has_symbols |= has_symbols;
                 }
                 None => extents.push(next),
             }

@@ -94,6 +94,12 @@ impl Reader {
         let file = self.store.open(segment)?;
         // Each is checked as soon as it is read, while it is still in the processor's cache.
         for extent in &extents {
+            if !self.needs(extent, read.scanned) {
+                let offset = extent.summary.offsets.end;
+                read.scanned = read.scanned.max(offset);
+                self.next = Some(Next { segment, offset, at: extent.place.end });
+                continue;
+            }
             let (mut bytes, length) =
                 (Vec::new(), (extent.place.end - extent.place.start) as usize);
             let loaded = file
@@ -135,15 +141,25 @@ impl Reader {
             chosen[0].place.start = chosen[0].place.start.max(next.at);
             chosen[0].summary.offsets.start = next.offset;
         }
-        let mut bytes = chosen[0].place.end - chosen[0].place.start;
+        let cost = |extent: &Extent| {
+            if self.needs(extent, from) { extent.place.end - extent.place.start } else { 0 }
+        };
+        let mut bytes = cost(&chosen[0]);
         for pair in extents[start..].windows(2) {
-            bytes += pair[1].place.end - pair[1].place.start;
-            if bytes > READ_BYTES || pair[0].summary.offsets.end != pair[1].summary.offsets.start {
+            bytes += cost(&pair[1]);
+            let follows = pair[0].summary.offsets.end == pair[1].summary.offsets.start;
+            // The next plan may be able to skip the whole of an unwanted run.
+            let unwanted_run = pair[1].starts_run && !pair[1].summary.times.meet(self.wanted);
+            if bytes > READ_BYTES || !follows || unwanted_run {
                 break;
             }
             chosen.push(pair[1].clone());
         }
         Ok(Plan::Read(chosen, run_end))
+    }
+
+    fn needs(&self, Extent { summary, has_symbols, .. }: &Extent, from: Offset) -> bool {
+        *has_symbols || (summary.offsets.end > from && summary.times.meet(self.wanted))
     }
 
     fn extents(&mut self, span: &Span) -> Result<Arc<Vec<Extent>>> {

@@ -1,5 +1,6 @@
 //! `dedupe_on`.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::StringArray;
@@ -62,4 +63,29 @@ fn a_key_is_free_again_once_its_row_is_gone() {
         assert_eq!(publish(&rig, &[(4, None), (5, None)]), Ack { offsets: 7..8, duplicates: 1 });
         assert_eq!(stored(&rig.client, "t"), ["5|S1", "1|~", "4|~"]);
     }
+}
+
+#[test]
+fn integer_keys_in_any_order_agree_with_a_search_of_the_retained_rows() {
+    const RETAINED: usize = 6000;
+    let retention = Retention { rows: Some(RETAINED as u64), ..Retention::default() };
+    let rig = Rig::new();
+    let definition = Definition::parse("id int64").unwrap().retention(retention).dedupe_on(&["id"]);
+    rig.client.create_table("t", definition).unwrap();
+    let (mut random, mut kept, mut rising) = (fastrand::Rng::with_seed(7), Vec::new(), 0);
+    for round in 0..120 {
+        // Long rising stretches, and stretches that go back over old keys, live and trimmed.
+        let key = |_| {
+            rising += random.i64(1..3);
+            if round % 20 < 8 { rising } else { rising - random.i64(0..20_000) }
+        };
+        let keys: Vec<i64> = (0..500).map(key).collect();
+        let mut live: HashSet<i64> =
+            kept[kept.len().saturating_sub(RETAINED)..].iter().copied().collect();
+        kept.extend(keys.iter().filter(|&&key| live.insert(key)));
+        let ack = rig.client.publish("t", &batch([("id", ints(keys))])).unwrap();
+        assert_eq!(ack.offsets.end, kept.len() as u64, "round {round}");
+    }
+    let stored = gather(&mut rig.client.subscribe("t", history()).unwrap(), RETAINED, ids);
+    assert_eq!(stored, kept[kept.len() - RETAINED..]);
 }

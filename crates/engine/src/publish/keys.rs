@@ -1,25 +1,20 @@
 //! The keys of a table's retained rows, for `dedupe_on`.
 
-use std::collections::VecDeque;
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{BooleanBuffer, NullBuffer};
-use foldhash::HashMap;
-use foldhash::fast::RandomState;
 use siphasher::sip128::{Hasher128, SipHasher13};
 use tabletide_log::{Rows, Store};
 use tabletide_model::batch::{Cells, Dictionaries};
 use tabletide_model::{Code, Definition, Offset, Result, Times, random_id, with_codes};
 
+use super::key_set::KeySet;
 use crate::committer::stopping;
 use crate::engine::Shared;
 use crate::table::Table;
-
-/// Growing one shard at a time keeps the pause short, however many keys there are.
-const SHARDS: usize = 256;
 
 pub(crate) struct Keys {
     /// Each key column's position, and which symbol column it is, if it is one.
@@ -122,73 +117,6 @@ fn hashes(
         }
     }
     hashers.iter().map(|hasher| hasher.finish128().as_u64().into()).collect()
-}
-
-/// Keys, each with the offset of its row, so that a trimmed row's key counts for nothing.
-struct KeySet<K> {
-    /// Keys that were each greater than any before, as ids mostly are. They need no hashing.
-    rising: VecDeque<(K, Offset)>,
-    greatest: Option<K>,
-    others: Vec<HashMap<K, Offset>>,
-    sharder: RandomState,
-}
-
-impl<K> Default for KeySet<K> {
-    fn default() -> Self {
-        let others = std::iter::repeat_with(HashMap::default).take(SHARDS).collect();
-        Self { rising: VecDeque::new(), greatest: None, others, sharder: RandomState::default() }
-    }
-}
-
-impl<K: Copy + Ord + Hash> KeySet<K> {
-    fn insert(
-        &mut self,
-        keys: &[K],
-        nulls: Option<&NullBuffer>,
-        mut next: Offset,
-        earliest: Offset,
-    ) -> BooleanBuffer {
-        self.rising.drain(..self.rising.partition_point(|&(_, offset)| offset < earliest));
-        BooleanBuffer::collect_bool(keys.len(), |row| {
-            let new = nulls.is_some_and(|n| n.is_null(row)) || self.add(keys[row], next, earliest);
-            next += u64::from(new);
-            new
-        })
-    }
-
-    #[inline]
-    fn add(&mut self, key: K, offset: Offset, earliest: Offset) -> bool {
-        if self.greatest < Some(key) {
-            self.greatest = Some(key);
-            self.rising.push_back((key, offset));
-            return true;
-        }
-        if self.rising.binary_search_by_key(&key, |rising| rising.0).is_ok() {
-            return false;
-        }
-        let shard = self.shard(key);
-        if shard.len() == shard.capacity() {
-            shard.retain(|_, offset| *offset >= earliest);
-            shard.reserve(shard.len() / 4 + 1);
-        }
-        let held = shard.entry(key).or_insert(offset);
-        *held = if *held < earliest { offset } else { *held };
-        *held == offset
-    }
-
-    fn shard(&mut self, key: K) -> &mut HashMap<K, Offset> {
-        &mut self.others[self.sharder.hash_one(key) as usize % SHARDS]
-    }
-
-    fn remove(&mut self, keys: &[K], first: Offset) {
-        self.rising.truncate(self.rising.partition_point(|&(_, offset)| offset < first));
-        for &key in keys {
-            let shard = self.shard(key);
-            if shard.get(&key).is_some_and(|&offset| offset >= first) {
-                shard.remove(&key);
-            }
-        }
-    }
 }
 
 /// Reads the keys of the rows that were stored before the start. Only the table's publishers wait.

@@ -1,6 +1,7 @@
 //! From a writer's batch to rows with offsets.
 
 mod admission;
+mod key_set;
 mod keys;
 mod publisher;
 mod symbols;
