@@ -235,22 +235,23 @@ impl Committer {
         })
     }
 
-    /// Subscribers hear first, and of each table's share of the group at once.
+    /// Subscribers see each table's share of the group at once. They are woken after the answers
+    /// are given, since a publisher that waits for one has nothing else to do.
     fn show_group(&mut self) {
-        let mut rows = self.rows.drain(..);
+        let (mut rows, mut tables) = (self.rows.drain(..), Vec::new());
         for run in self.publishes.chunk_by(|a, b| a.0.table.id == b.0.table.id) {
             let table = &run[0].0.table;
-            let mut admission = table.admission.lock();
-            table.change(|retained| {
-                for ((publish, ..), rows) in run.iter().zip(&mut rows) {
-                    admission.writers.store_position(&rows.stamp.origin);
-                    retained.push(Chunk::new(rows, publish.symbol_bytes));
-                }
-            });
+            let (mut admission, mut retained) = (table.admission.lock(), table.retained.lock());
+            for ((publish, ..), rows) in run.iter().zip(&mut rows) {
+                admission.writers.store_position(&rows.stamp.origin);
+                retained.push(Chunk::new(rows, publish.symbol_bytes));
+            }
+            tables.push(table.clone());
         }
         for (_, reply, ack) in self.publishes.drain(..) {
             let _ = reply.send(Ok(ack));
         }
+        tables.iter().for_each(|table| table.changed.notify_waiters());
     }
 
     fn refuse_group(&mut self, error: &Error) {

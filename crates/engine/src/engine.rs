@@ -26,7 +26,7 @@ pub struct Config {
     pub tidy_interval: Duration,
     /// Tables in all projects.
     pub max_tables: usize,
-    /// Retained rows in a table with a key, each of which takes 16 to 50 bytes of memory.
+    /// Retained rows in a table with a key, each of which takes 16 to 72 bytes of memory.
     pub max_keys: u64,
 }
 

@@ -21,4 +21,4 @@ pub use clock::{Clock, SystemClock};
 pub use engine::{Config, Engine};
 pub use publish::{Publisher, Ticket};
 pub use session::Session;
-pub use subscribe::{Delivery, Event, Handle, Offsets, Push, Subscription};
+pub use subscribe::{Delivery, Event, Handle, Offsets, Push, Route, Subscription};

@@ -1,6 +1,5 @@
 //! What a client may ask of the engine, through whichever door.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tabletide_model::{
@@ -14,7 +13,7 @@ use crate::committer::Committer;
 use crate::engine::Shared;
 use crate::subscribe::ActionKey;
 use crate::table::Table;
-use crate::{Publisher, Push, Subscription};
+use crate::{Publisher, Push, Route, Subscription};
 
 /// One client's view of one project; cheap to clone.
 #[derive(Clone)]
@@ -205,15 +204,15 @@ impl Session {
         self.save(table).await
     }
 
-    /// Records a push to `address`, which the caller has found for the receiver and allowed. Returns
+    /// Records a push by `route`, which the caller has found for the receiver and allowed. Returns
     /// the table's columns, and the push for the caller to run unless it already existed.
     pub async fn publish_table(
         &self,
         request: PublishTable,
-        address: SocketAddr,
+        route: Route,
     ) -> Result<(Schema, Option<Push>)> {
         let table = self.find(&request.subject)?;
-        let push = Push::add(&self.shared, &table, request, address).await?;
+        let push = Push::add(&self.shared, &table, request, route).await?;
         Ok((table.definition().schema.clone(), push))
     }
 

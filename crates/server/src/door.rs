@@ -164,10 +164,10 @@ impl Door {
             }
             Call::PublishTable(request) => {
                 session.table(&request.subject)?;
-                let address =
+                let route =
                     push::resolve(&request.receiver, self.caller.ip, &self.shared.allow_push)
                         .await?;
-                let (schema, new) = session.publish_table(request, address).await?;
+                let (schema, new) = session.publish_table(request, route).await?;
                 if let Some(new) = new {
                     tokio::spawn(push::run(new, self.shared.silence_timeout));
                 }

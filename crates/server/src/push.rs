@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
-use tabletide_engine::Push;
+use tabletide_engine::{Push, Route};
 use tabletide_model::{Endpoint, Error, Result, ensure, error};
 use tabletide_wire::{Answer, Inbox, Message, Outbox};
 use tokio::net::{TcpStream, lookup_host};
@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::deliver::deliver;
 use crate::link::{Link, lost, unexpected};
+use crate::server::Shared;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -34,32 +35,48 @@ impl FromStr for Allowed {
     }
 }
 
+impl Allowed {
+    fn covers(&self, receiver: &Endpoint, address: SocketAddr) -> bool {
+        let Self { host, port } = self;
+        let same_host =
+            host.eq_ignore_ascii_case(&receiver.host) || host.parse() == Ok(address.ip());
+        same_host && port.is_none_or(|port| port == address.port())
+    }
+}
+
+fn check(receiver: &Endpoint, Route { address, caller }: Route, allowed: &[Allowed]) -> Result<()> {
+    let this_host = |ip: IpAddr| ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST;
+    let own = address.ip() == caller || (this_host(address.ip()) && this_host(caller));
+    ensure!(
+        own || allowed.iter().any(|allowed| allowed.covers(receiver, address)),
+        Denied,
+        "{receiver} is not the caller's own address; start the server with --allow-push {receiver}"
+    );
+    Ok(())
+}
+
 /// The address to dial for a receiver. It is fixed now, so that a name cannot later be pointed
 /// somewhere that the caller was not allowed.
 pub(crate) async fn resolve(
     receiver: &Endpoint,
     caller: IpAddr,
     allowed: &[Allowed],
-) -> Result<SocketAddr> {
+) -> Result<Route> {
     ensure!(receiver.port != 0, Invalid, "a receiver's port cannot be 0");
     let found = lookup_host((receiver.host.as_str(), receiver.port)).await;
-    let mut found: Vec<_> =
-        found.map_err(|e| error!(Invalid, "cannot find {receiver}: {e}"))?.collect();
-    found.sort_by_key(|address| address.ip() != caller);
-    let this_host = |ip: IpAddr| ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST;
-    let permitted = |address: &SocketAddr| {
-        let listed = |Allowed { host, port }: &Allowed| {
-            let same_host =
-                host.eq_ignore_ascii_case(&receiver.host) || host.parse() == Ok(address.ip());
-            same_host && port.is_none_or(|port| port == address.port())
-        };
-        address.ip() == caller
-            || (this_host(address.ip()) && this_host(caller))
-            || allowed.iter().any(listed)
-    };
-    found.into_iter().find(permitted).ok_or_else(|| {
-        error!(Denied, "{receiver} is not the caller's own address; start the server with --allow-push {receiver}")
-    })
+    let found = found.map_err(|e| error!(Invalid, "cannot find {receiver}: {e}"))?;
+    let mut routes: Vec<_> = found.map(|address| Route { address, caller }).collect();
+    routes.sort_by_key(|route| route.address.ip() != caller);
+    let checked = routes.into_iter().map(|route| check(receiver, route, allowed).map(|()| route));
+    checked.reduce(Result::or).unwrap_or_else(|| Err(error!(Invalid, "{receiver} has no address")))
+}
+
+/// Takes up a push from before the start, unless its receiver is no longer allowed.
+pub(crate) fn resume(push: Push, shared: &Shared) {
+    match check(push.receiver(), push.route(), &shared.allow_push) {
+        Ok(()) => drop(tokio::spawn(run(push, shared.silence_timeout))),
+        Err(error) => push.set_trouble(error.message().into()),
+    }
 }
 
 pub(crate) async fn run(push: Push, silence: Duration) {
@@ -79,7 +96,7 @@ pub(crate) async fn run(push: Push, silence: Duration) {
 
 /// Either way, it says why the rows stopped.
 async fn attempt(push: &Push, silence: Duration) -> Result<Error> {
-    let stream = timeout(silence, TcpStream::connect(push.address())).await.map_err(lost)?;
+    let stream = timeout(silence, TcpStream::connect(push.route().address)).await.map_err(lost)?;
     let stream = stream.map_err(|e| error!(Unavailable, "cannot reach the receiver: {e}"))?;
     crate::server::tune(&stream);
     let mut link = Link::new(stream, Inbox::dialling(), Outbox::dialling());

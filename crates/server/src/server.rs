@@ -75,9 +75,9 @@ impl Server {
             .enable_all()
             .build()
             .map_err(|e| error!(Io, "cannot start the server's threads: {e}"))?;
-        for found in shared.engine.pushes() {
-            runtime.spawn(push::run(found, shared.silence_timeout));
-        }
+        let entered = runtime.enter();
+        shared.engine.pushes().into_iter().for_each(|found| push::resume(found, &shared));
+        drop(entered);
         Ok(Self { runtime: Some(runtime), shared })
     }
 

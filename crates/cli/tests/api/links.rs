@@ -3,8 +3,8 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use tabletide_client::{Code, Filter, Handler, Options, Stop};
-use tabletide_testing::{PATIENCE, wait_until};
+use tabletide_client::{Code, Definition, Filter, Handler, Options, Stop};
+use tabletide_testing::{PATIENCE, wait_for, wait_until};
 
 use crate::rig::*;
 
@@ -87,4 +87,32 @@ fn an_embedded_server_that_stops_is_not_a_clean_end() {
         drop(rig);
         refused(subscription.next().expect("an error comes"), Code::Unavailable, "");
     }
+}
+
+#[test]
+fn lone_rows_are_acknowledged_without_a_flush() {
+    let rig = Rig::new();
+    rig.client.create_table("t", Definition::parse("id int64").unwrap()).unwrap();
+    let (writer, mut live) =
+        (rig.client.writer("t").unwrap(), rig.client.subscribe("t", earliest()).unwrap());
+    for id in 0..300 {
+        writer.write_row(&[id.into()]).unwrap();
+        expect(&mut live, id..id + 1);
+    }
+    wait_until("the acknowledgements", || writer.written().rows == 300);
+}
+
+#[test]
+fn a_subscriber_that_comes_back_waits_for_a_place() {
+    let rig = Rig::with(|config| config.max_connections = 3);
+    rig.client.create_table("t", numbers()).unwrap();
+    let (proxy, client) = rig.proxied(Options::default());
+    let mut returning = client.subscribe("t", earliest()).unwrap();
+    proxy.cut();
+    let others =
+        [(); 2].map(|()| wait_for("a place", || rig.client.subscribe("t", earliest()).ok()));
+    rig.add(0..1);
+    assert!(returning.poll(Duration::from_millis(200)).unwrap().is_none());
+    drop(others);
+    expect(&mut returning, 0..1);
 }

@@ -56,7 +56,7 @@ fn publish(batch: &Batch, body: &[u8], writer: u64) -> Vec<u8> {
     let origin = Origin { writer, sequence: 0, unacknowledged: 0, position: None };
     let head = Encoder::default().head(batch);
     frame(
-        &Message::Publish(Publish { stream: 0, origin, retry_from: None, head }),
+        &Message::Publish(Publish { stream: 0, origin, retry_from: None, unhurried: false, head }),
         Some(&body.into()),
     )
 }
@@ -64,7 +64,7 @@ fn publish(batch: &Batch, body: &[u8], writer: u64) -> Vec<u8> {
 fn sample() -> Batch {
     let (definition, data, _) = every_type();
     let columns = conform(&data, &definition.schema, None).unwrap();
-    Packer::default().pack(&definition.schema, columns, &mut <_>::default()).unwrap()
+    Packer::default().pack(&definition.schema, &columns, &mut <_>::default()).unwrap()
 }
 
 /// Sends bytes on a connection of their own, and returns the first error that comes back.

@@ -177,3 +177,15 @@ fn a_receiver_that_is_polled_briefly_drops_strangers_whether_they_speak_or_not()
         });
     }
 }
+
+#[test]
+fn a_push_is_not_taken_up_by_a_server_that_no_longer_allows_it() {
+    let mut receiver = Receiver::bind("127.0.0.2:0").unwrap();
+    let rig = Rig::with(|config| config.allow_push.push("127.0.0.2".parse().unwrap()));
+    rig.client.create_table("t", numbers()).unwrap();
+    rig.client.publish_table("127.0.0.2", receiver.port(), "t", from(0)).unwrap();
+    rig.add(0..2);
+    receive(&mut receiver, 0..2);
+    let push = rig.reopen().subscriptions().remove(0);
+    assert!(push.peer.is_none() && push.trouble.unwrap().contains("--allow-push"));
+}

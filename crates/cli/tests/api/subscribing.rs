@@ -247,3 +247,27 @@ fn a_server_without_a_folder_has_only_memory_tables() {
     let made = client.create_table("t", numbers()).unwrap();
     assert_eq!(made.definition.storage, Some(Storage::Memory));
 }
+
+#[test]
+fn a_huge_publish_is_selected_from_in_pieces() {
+    const ROWS: i64 = 600_000;
+    let rig = Rig::new();
+    rig.client
+        .create_table("t", Definition::parse("id int64").unwrap().filter_column("id"))
+        .unwrap();
+    rig.client.publish("t", &batch([("id", ints(0..ROWS))])).unwrap();
+    let options = history().filter(Filter::range(1, ROWS)).with_times();
+    let pieces: Vec<_> = rig.client.subscribe("t", options).unwrap().map(Result::unwrap).collect();
+    assert!(pieces.iter().all(|piece| piece.rows() < ROWS as usize / 2));
+    assert_eq!(pieces.iter().flat_map(ids).collect::<Vec<_>>(), span(1..ROWS));
+    assert!(pieces.iter().flat_map(|piece| piece.offsets.iter()).eq(1..ROWS as u64));
+}
+
+#[test]
+fn a_replay_starts_at_what_is_retained_when_it_first_reads() {
+    let rig = Rig::filled(10);
+    let replay = rig.client.replay(&["t"], Default::default()).unwrap();
+    rig.client.trim("t", 4, false).unwrap();
+    let rows = replay.flat_map(|merged| ids(merged.unwrap().parts[0].as_ref().unwrap()));
+    assert_eq!(rows.collect::<Vec<_>>(), span(4..10));
+}

@@ -41,6 +41,8 @@ pub(super) struct Sorted {
     until: Option<Time>,
     /// The last row that a pass has kept.
     after: Option<Key>,
+    /// No pass needs the rows before this, so retention may take them. Unknown until the first.
+    start: Option<Offset>,
     /// Whether the last pass left out rows of the same time as its last.
     tied: bool,
     done: bool,
@@ -70,6 +72,7 @@ impl Sorted {
             since,
             until,
             after: None,
+            start: None,
             tied: false,
             done: false,
             window_bytes: WINDOW_BYTES,
@@ -103,7 +106,7 @@ impl Sorted {
     }
 
     fn pass(&mut self) -> Result<()> {
-        let mut unread = self.table.offsets.clone();
+        let mut unread = self.start.unwrap_or(self.table.offsets.start)..self.table.offsets.end;
         let mut window = Window::default();
         if let Some((time, offset)) = self.after.filter(|_| self.tied) {
             // Rows of one time come in order, so there is no need to read the earlier ones again.
@@ -126,13 +129,26 @@ impl Sorted {
         self.after = last.or(self.after);
         self.tied = window.cut.zip(last).is_some_and(|(cut, last)| cut.0 == last.0);
         self.done = window.cut.is_none();
+        for part in &window.parts {
+            if let Offsets::Range(offsets) = &part.offsets
+                && self.start == Some(offsets.start)
+            {
+                self.start = Some(offsets.end);
+            }
+        }
         self.ready = window.parts.into();
         Ok(())
     }
 
     /// Reads until the window overflows or the rows end, and returns where it stopped.
-    fn fill(&self, window: &mut Window, unread: Range<Offset>, read: &mut usize) -> Result<Offset> {
+    fn fill(
+        &mut self,
+        window: &mut Window,
+        unread: Range<Offset>,
+        read: &mut usize,
+    ) -> Result<Offset> {
         let mut subscription = self.subscribe(unread.clone(), window.cut)?;
+        self.start.get_or_insert(subscription.start_offset());
         // The server lets rows without a time pass `until`, as the earliest.
         let floor = self.after.or(self.until.as_ref().map(|_| (Times::NULL, Offset::MAX)));
         while let Some(part) = subscription.next_before_stop()? {
@@ -148,8 +164,8 @@ impl Sorted {
 
     fn subscribe(&self, offsets: Range<Offset>, cut: Option<Key>) -> Result<Subscription> {
         let names = self.schema().columns().iter().map(|column| &column.name);
-        let mut options =
-            SubscribeOptions::from(Start::At(offsets.start)).stop(Stop::At(offsets.end));
+        let start = self.start.map_or(Start::Earliest, |_| Start::At(offsets.start));
+        let mut options = SubscribeOptions::from(start).stop(Stop::At(offsets.end));
         options = options.columns(names).with_times();
         options.selection.since = self.after.map(|after| after.0.into()).or(self.since.clone());
         // Rows that are still to be read have later offsets, so they lose a tie with the cut.

@@ -229,8 +229,10 @@ impl Subscription {
         self.feed.uplink.report();
         self.feed.uplink.attach(None);
         self.link = None;
-        self.cut_off |= is_lost(&error);
-        if !is_lost(&error) {
+        // A server that has no room for one more connection may have it later.
+        let may_return = is_lost(&error) || (self.cut_off && error.code() == Code::Limit);
+        self.cut_off |= may_return;
+        if !may_return {
             self.end = Some(error);
         } else if self.reconnect {
             self.control.pause(self.backoff.next());

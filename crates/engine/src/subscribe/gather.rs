@@ -9,6 +9,9 @@ use tabletide_model::{Batch, Nanos, Offset, Result, Schema};
 use crate::chunk::Chunk;
 use crate::time::TimeColumn;
 
+/// Rows in a delivery that has more than the stored bytes, so that it always fits a frame.
+pub(super) const DELIVERY_ROWS: usize = 1 << 18;
+
 /// Rows for one subscriber.
 pub struct Delivery {
     /// At least one row. It may have more columns than the subscription, or fewer.
@@ -109,16 +112,20 @@ impl<'a> Gather<'a> {
     }
 
     pub(super) fn some(&mut self, chunk: &'a Chunk, rows: &[u32]) -> Result<()> {
-        if rows.is_empty() {
-            return Ok(());
-        }
-        if self.chunks.first().is_some_and(|first| !first.batch.joins(&chunk.batch)) {
+        let times = (self.shape.with_times && !rows.is_empty())
+            .then(|| self.shape.times(chunk))
+            .transpose()?;
+        rows.chunks(DELIVERY_ROWS).try_for_each(|rows| self.add(chunk, rows, times.as_deref()))
+    }
+
+    fn add(&mut self, chunk: &'a Chunk, rows: &[u32], times: Option<&[Nanos]>) -> Result<()> {
+        let joins = self.chunks.first().is_none_or(|first| first.batch.joins(&chunk.batch));
+        if !joins || self.rows.len() + rows.len() > DELIVERY_ROWS {
             self.flush()?;
         }
         self.rows.extend(rows.iter().map(|&row| (self.chunks.len(), row as usize)));
         self.chunks.push(chunk);
-        if self.shape.with_times {
-            let times = self.shape.times(chunk)?;
+        if let Some(times) = times {
             self.times.extend(rows.iter().map(|&row| times[row as usize]));
         }
         Ok(())

@@ -10,6 +10,6 @@ mod subscription;
 
 pub(crate) use filter::KeyIndex;
 pub use gather::{Delivery, Offsets};
-pub use push::Push;
+pub use push::{Push, Route};
 pub(crate) use subscribers::{ActionKey, Actions, Saved, Subscribers};
 pub use subscription::{Event, Handle, Subscription};

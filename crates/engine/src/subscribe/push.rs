@@ -1,10 +1,11 @@
 //! A push: a subscription that the server keeps on behalf of a receiver, and dials out to deliver.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tabletide_model::{
-    Position, PublishTable, Result, Selection, Start, Stop, Subject, Subscribe, Subscribed, ensure,
+    Endpoint, Position, PublishTable, Result, Selection, Start, Stop, Subscribe, Subscribed, ensure,
 };
 
 use super::select::Selector;
@@ -13,6 +14,15 @@ use super::subscription::locate;
 use super::{ActionKey, Saved, Subscription};
 use crate::engine::Shared;
 use crate::table::Table;
+
+/// How a push reaches its receiver. Part of the stored format.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Route {
+    /// What the receiver's name stood for when the push was made.
+    pub address: SocketAddr,
+    /// The address of the client that asked for it.
+    pub caller: IpAddr,
+}
 
 /// A push that has been recorded. Running it is the server's job.
 pub struct Push {
@@ -29,12 +39,12 @@ impl Push {
         shared: &Arc<Shared>,
         table: &Arc<Table>,
         request: PublishTable,
-        address: SocketAddr,
+        route: Route,
     ) -> Result<Option<Self>> {
         let PublishTable { receiver, action, start, filter, allow_exists, reset_offset, .. } =
             request;
         let key = ActionKey::push(receiver, action.as_deref())?;
-        let settings = PushSettings { filter, reset_offset, address };
+        let settings = PushSettings { filter, reset_offset, route };
         let id = shared.random.lock().u64(..);
         let push = Self { shared: shared.clone(), table: table.clone(), key, id, settings };
         let request = Subscribe { start, ..push.request(None) };
@@ -92,19 +102,19 @@ impl Push {
         self.id
     }
 
-    /// The table.
-    pub fn subject(&self) -> &Subject {
-        &self.table.subject
-    }
-
     /// Its action, if it has one.
     pub fn action(&self) -> Option<&str> {
         self.key.action.as_deref()
     }
 
-    /// Where to dial.
-    pub fn address(&self) -> SocketAddr {
-        self.settings.address
+    /// The receiver, as the caller named it.
+    pub fn receiver(&self) -> &Endpoint {
+        self.key.receiver.as_ref().expect("the key of a push has one")
+    }
+
+    /// Where to dial, and for whom.
+    pub fn route(&self) -> Route {
+        self.settings.route
     }
 
     /// Whether it has not been stopped, nor its table dropped.
@@ -123,7 +133,7 @@ impl Push {
     /// Subscribes from where the receiver says it is, or else from the saved position.
     pub async fn subscribe(&self, resume: Option<Position>) -> Result<(Subscription, Subscribed)> {
         let request = self.request(resume.filter(|resume| resume.identity == self.table.identity));
-        let (key, peer) = (Some(self.key.clone()), self.address().to_string().into());
+        let (key, peer) = (Some(self.key.clone()), self.route().address.to_string().into());
         let opened = Subscription::open(&self.shared, &self.table, key, &request, &peer).await?;
         self.table.subscribers.lock().trouble.remove(&self.key);
         Ok(opened)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tabletide_model::{Definition, Nanos, Offset, Result, Schema, Selection, Times, ensure};
 
 use super::filter::RowFilter;
-use super::gather::{Delivery, Gather, Shape};
+use super::gather::{DELIVERY_ROWS, Delivery, Gather, Shape};
 use crate::chunk::Chunk;
 use crate::time::{TimeColumn, moment};
 
@@ -85,7 +85,8 @@ impl Selector {
                 ..row(offsets.end.min(chunk.offsets.end));
             let (whole, in_time) = (range.len() == chunk.batch.rows(), wanted.holds(chunk.times));
             let alone = chunks.len() == 1 || chunk.batch.body().len() >= FORWARD_BYTES;
-            if whole && in_time && alone && self.filter.is_none() {
+            let fits = !shape.with_times || chunk.batch.rows() <= DELIVERY_ROWS;
+            if whole && in_time && alone && fits && self.filter.is_none() {
                 gather.whole(chunk)?;
                 continue;
             }

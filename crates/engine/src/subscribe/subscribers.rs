@@ -66,8 +66,7 @@ pub(crate) struct Saved {
 pub(crate) struct PushSettings {
     pub(crate) filter: Option<Filter>,
     pub(crate) reset_offset: bool,
-    /// The address that the caller was allowed to have dialled.
-    pub(crate) address: std::net::SocketAddr,
+    pub(crate) route: super::Route,
 }
 
 pub(crate) type Actions = BTreeMap<ActionKey, Saved>;

@@ -129,7 +129,7 @@ impl Subscription {
     ) -> Result<(Self, Subscribed)> {
         let selector = Selector::new(&table.definition(), &request.selection, request.with_times)?;
         let (subscriber, is_new) = (request.subscriber, key.is_some() && request.resume.is_none());
-        let (start, skipped, live) = {
+        let (start, skipped, live, first_use) = {
             let mut subscribers = table.subscribers.lock();
             let is_push = key.as_ref().is_some_and(|key| key.receiver.is_some());
             let returning = request.resume.is_some() || is_push;
@@ -145,7 +145,7 @@ impl Subscription {
             let live =
                 Arc::new(Live { subscriber, key, peer, sent: offset.into(), ended, carrying });
             subscribers.attach(live.clone());
-            (start, skipped, live)
+            (start, skipped, live, saved.is_none())
         };
         let stop = match request.stop {
             Stop::AtEnd => Stop::At(table.offsets().end),
@@ -159,8 +159,13 @@ impl Subscription {
         let handle = Handle { shared: shared.clone(), table: table.clone(), live };
         let subscription = Self { handle, cursor, selector, caught_up: false };
         if is_new {
-            let table = table.clone();
-            shared.queue.run(|committer| committer.save(table)).await?;
+            let (saving, key) = (table.clone(), subscription.handle.live.key.clone());
+            let saved = shared.queue.run(|committer| committer.save(saving)).await;
+            if saved.is_err() && first_use {
+                // Or an action that nobody was given would stand in the way of trims.
+                let _ = table.subscribers.lock().unsubscribe(table, key, true);
+            }
+            saved?;
         }
         Ok((subscription, Subscribed { subject, schema, start, stop, skipped }))
     }
