@@ -25,3 +25,8 @@ mod server;
 pub use config::Config;
 pub use push::Allowed;
 pub use server::{Listener, Server};
+
+/// Runs the examples of the manual's page on Rust.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;
