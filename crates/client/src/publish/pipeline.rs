@@ -178,6 +178,8 @@ impl Pipeline {
     pub(super) fn send(&self, state: &mut Locked, hurry: bool) -> Result<()> {
         state.seal()?;
         state.wants_hurry |= hurry;
+        // Even if nothing can leave, so that the next rows gather and do not each take a batch.
+        state.unsent_bytes = 0;
         self.needed.notify_one();
         while (state.stream.pending.len() > state.stream.in_flight || state.wants_hurry)
             && let Some(socket) = state.socket.clone()
@@ -189,7 +191,6 @@ impl Pipeline {
                 outbox.push(&Message::Hurry);
             }
             state.hurried = if hurry { state.queued } else { state.hurried };
-            state.unsent_bytes = 0;
             if !outbox.is_empty()
                 && MutexGuard::unlocked(state, || socket.send(&mut outbox)).is_err()
             {
