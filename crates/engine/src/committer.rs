@@ -185,6 +185,7 @@ impl Committer {
         let admitted = publish.table.admission.lock().admit(&publish, &self.shared);
         match admitted {
             Ok(Admitted::New(rows, ack)) => {
+                self.log.iter_mut().for_each(|log| log.add(&rows));
                 self.rows.push(rows);
                 self.publishes.push((publish, reply, ack));
             }
@@ -228,7 +229,7 @@ impl Committer {
         };
         let notes: Vec<_> = changes.iter().map(note).collect();
         let log = self.log.as_mut().filter(|_| !(self.rows.is_empty() && notes.is_empty()));
-        log.map_or(Ok(()), |log| log.commit(&self.rows, &notes)).inspect_err(|_| {
+        log.map_or(Ok(()), |log| log.commit(&notes)).inspect_err(|_| {
             for (table, (key, _)) in changes {
                 table.subscribers.lock().unsaved.insert(key);
             }
@@ -269,7 +270,7 @@ impl Committer {
     /// Logs notes, and then applies them.
     pub(crate) fn commit(&mut self, notes: Vec<Note>) -> Result<()> {
         if let Some(log) = self.log.as_mut().filter(|_| !notes.is_empty()) {
-            log.commit(&[], &notes.iter().map(encode).collect::<Vec<_>>())?;
+            log.commit(&notes.iter().map(encode).collect::<Vec<_>>())?;
         }
         notes.into_iter().for_each(|note| self.shared.catalog.apply(note));
         Ok(())

@@ -51,7 +51,7 @@ impl<K: Copy + Default + Eq + Hash> Shard<K> {
         &mut self.slots[at]
     }
 
-    /// Drops dead keys, and leaves as many slots again as the live ones need.
+    /// Drops dead keys, and leaves room for as many again as are live.
     #[cold]
     fn rebuild(&mut self, hasher: &RandomState, earliest: Offset) {
         let mut live = std::mem::take(&mut self.slots);
@@ -99,7 +99,9 @@ impl<K: Copy + Default + Ord + Hash> KeySet<K> {
         let load = |key: &K| {
             let hash = self.hasher.hash_one(key);
             let shard = self.shards.get(shard_of(hash))?;
-            Some(shard.slots.get(shard.home(hash))?.1)
+            // A search often runs on into the next line of the cache.
+            let home = shard.home(hash);
+            Some(shard.slots.get(home)?.1 ^ shard.slots.get(home + 3)?.1)
         };
         std::hint::black_box(keys.iter().filter_map(load).fold(0, |all, after| all ^ after));
     }
@@ -126,7 +128,7 @@ impl<K: Copy + Default + Ord + Hash> KeySet<K> {
         }
         let hash = self.hasher.hash_one(key);
         let shard = &mut self.shards[shard_of(hash)];
-        if 4 * shard.used >= 3 * shard.slots.len() {
+        if 3 * shard.used >= 2 * shard.slots.len() {
             shard.rebuild(&self.hasher, earliest);
         }
         let slot = shard.slot(key, hash);

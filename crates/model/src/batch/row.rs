@@ -195,18 +195,25 @@ impl RowBuilder {
             return self.push_padded(row, packer);
         }
         let mut bytes = 8 * row.len();
-        for (position, &value) in row.iter().enumerate() {
+        // Matching by reference reads a value as its caller wrote it, which a copy would wait for.
+        for (position, value) in row.iter().enumerate() {
             let cells = &mut self.columns[position];
-            let word = match (cells.kind, value) {
-                (Kind::Int(least, most), Value::Int(v)) if (least..=most).contains(&v) => v as u64,
-                (Kind::Float64, Value::Float(value)) => value.to_bits(),
-                (Kind::Symbol(nth), Value::Text(text)) if text.len() < 256 => {
+            let word = match (value, &cells.kind) {
+                (&Value::Int(v), &Kind::Int(least, most)) if (least..=most).contains(&v) => {
+                    v as u64
+                }
+                (&Value::Float(value), Kind::Float64) => value.to_bits(),
+                (&Value::Text(text), &Kind::Symbol(nth)) if text.len() < 256 => {
                     bytes += text.len();
                     packer.interner(nth).code(text).into()
                 }
-                _ => self.other_word(position, value, &mut bytes, packer)?,
+                _ => {
+                    let word = self.other_word(position, value, &mut bytes, packer)?;
+                    self.columns[position].words.push(word);
+                    continue;
+                }
             };
-            self.columns[position].words.push(word);
+            cells.words.push(word);
         }
         self.rows += 1;
         self.bytes += bytes;
@@ -232,7 +239,7 @@ impl RowBuilder {
     fn other_word(
         &mut self,
         position: usize,
-        value: Value,
+        &value: &Value,
         bytes: &mut usize,
         packer: &mut Packer,
     ) -> Result<u64> {

@@ -1,18 +1,20 @@
-//! The log's one writer: commits groups of records, and begins new segments.
+//! The log's one writer: commits groups of records.
+
+mod roll;
 
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 use tabletide_model::{Error, Outcome, Result, TableId};
 
-use crate::disk::{BLOCK, Disk, File, is_full};
-use crate::index::{self, Run, Spans};
+pub(crate) use self::roll::{begin_segment, save_checkpoint};
+use crate::disk::{BLOCK, File, is_full};
+use crate::index::{self, Run};
 use crate::record::{Header, Kind, Rows, Staged};
-use crate::segment::{CHECKPOINT, Checkpoint, FIRST_RECORD, Label, SegmentId, wrap};
-use crate::store::{Sealed, Store};
+use crate::segment::{Label, SegmentId, wrap};
+use crate::store::Store;
 
 /// A group up to this size goes over zeros that were written ahead, so that its sync has no
 /// file size or block map to store. For larger ones the zeros would cost more than they save.
@@ -42,6 +44,7 @@ pub struct Log {
     labelled: u64,
     next_index: u64,
     runs: HashMap<TableId, Run>,
+    group: Option<Group>,
     has_reserve: bool,
     /// Whether bytes that were never committed may lie beyond the end.
     needs_repair: bool,
@@ -49,27 +52,19 @@ pub struct Log {
     stray: Option<SegmentId>,
 }
 
-/// Makes a segment that opens with `state`.
-pub(crate) fn begin_segment(
-    disk: &(dyn Disk + 'static),
-    segment: SegmentId,
-    next_index: u64,
-    state: Vec<u8>,
-) -> io::Result<Checkpoint> {
-    let mut staged = Staged::new(segment.salt, FIRST_RECORD);
-    staged.push(&Header::new(Kind::State, next_index, 0, &state), &state);
-    disk.put(&segment.to_string(), |file| {
-        file.write(0, &wrap(&Label { salt: segment.salt, synced: staged.end() }))?;
-        file.write(staged.at, &staged.bytes)
-    })?;
-    Ok(Checkpoint { segment, replay_from: staged.end(), next_index, state })
+/// The publishes that have been added since the last commit.
+struct Group {
+    /// What was staged before them, to go back to.
+    committed: (u64, Vec<u8>),
+    synced: u64,
+    placed: Vec<(Range<u64>, Header)>,
+    failure: Option<Failure>,
 }
 
-pub(crate) fn save_checkpoint(disk: &(dyn Disk + 'static), checkpoint: &Checkpoint) {
-    // It is only a second copy, and an older one does no harm.
-    if let Err(error) = disk.put(CHECKPOINT, |file| file.write(0, &wrap(checkpoint))) {
-        tracing::warn!("{}", disk.error(CHECKPOINT, &error));
-    }
+enum Failure {
+    /// Nothing of the group has been written.
+    Preparing(io::Error),
+    Writing(io::Error),
 }
 
 impl Log {
@@ -95,6 +90,7 @@ impl Log {
             labelled: records.start,
             next_index,
             runs: HashMap::default(),
+            group: None,
             has_reserve: false,
             needs_repair: false,
             stray: None,
@@ -106,23 +102,65 @@ impl Log {
         &self.store
     }
 
-    /// Appends rows and then notes, and returns once they are synced. An error says whether they
-    /// may be in the log all the same.
-    pub fn commit(&mut self, rows: &[Rows], notes: &[Vec<u8>]) -> Result<()> {
-        let ready = self.repair().and_then(|()| self.take_reserve(!rows.is_empty()));
-        ready.map_err(|error| self.error(&error).with_outcome(Outcome::NotWritten))?;
-        let committed = (self.staged.at, self.staged.bytes.clone());
-        let mut placed = Vec::with_capacity(rows.len());
-        if let Err(error) = self.write_group(rows, notes, &mut placed) {
-            (self.staged.at, self.staged.bytes) = committed;
-            let had_reserve = self.has_reserve;
-            let outcome = self.abandon(&error);
-            if rows.is_empty() && had_reserve && !self.has_reserve {
-                return self.commit(rows, notes);
-            }
-            return Err(self.error(&error).with_outcome(outcome));
+    /// Adds a publish to the group that the next [`commit`](Self::commit) syncs. The disk may start
+    /// on it at once; any failure is reported by the commit.
+    pub fn add(&mut self, Rows { stamp, batch }: &Rows) {
+        let mut group = self.group.take().unwrap_or_else(|| self.begin_group(true));
+        if group.failure.is_none() {
+            let run = self.runs.entry(stamp.table).or_default();
+            let kind = Kind::Rows(stamp.clone(), (batch.rows() > 0).then(|| run.head(batch)));
+            let index = self.next_index + group.placed.len() as u64;
+            let header = Header::new(kind, index, group.synced, batch.body());
+            group.placed.push((self.staged.push(&header, batch.body()), header));
+            group.failure = self.write_piece().err().map(Failure::Writing);
         }
-        self.next_index += (rows.len() + notes.len()) as u64;
+        self.group = Some(group);
+    }
+
+    fn begin_group(&mut self, has_rows: bool) -> Group {
+        let ready = self.repair().and_then(|()| self.take_reserve(has_rows));
+        Group {
+            committed: (self.staged.at, self.staged.bytes.clone()),
+            synced: self.staged.end(),
+            placed: Vec::new(),
+            failure: ready.err().map(Failure::Preparing),
+        }
+    }
+
+    fn write_piece(&mut self) -> io::Result<()> {
+        let whole = self.staged.bytes.len() / BLOCK * BLOCK;
+        if whole >= PIECE_BYTES {
+            self.file.write_early(self.staged.at, &self.staged.bytes[..whole])?;
+            self.staged.pass_whole_blocks();
+        }
+        Ok(())
+    }
+
+    /// Appends notes to the group, and returns once all of it is synced. An error says whether it
+    /// may be in the log all the same.
+    pub fn commit(&mut self, notes: &[Vec<u8>]) -> Result<()> {
+        let has_rows = self.group.is_some();
+        let Group { committed, synced, placed, failure } =
+            self.group.take().unwrap_or_else(|| self.begin_group(false));
+        let first_note = self.next_index + placed.len() as u64;
+        let failure = failure
+            .or_else(|| self.finish_group(notes, first_note, synced).err().map(Failure::Writing));
+        match failure {
+            None => {}
+            Some(Failure::Preparing(error)) => {
+                return Err(self.error(&error).with_outcome(Outcome::NotWritten));
+            }
+            Some(Failure::Writing(error)) => {
+                (self.staged.at, self.staged.bytes) = committed;
+                let had_reserve = self.has_reserve;
+                let outcome = self.abandon(&error);
+                if !has_rows && had_reserve && !self.has_reserve {
+                    return self.commit(notes);
+                }
+                return Err(self.error(&error).with_outcome(outcome));
+            }
+        }
+        self.next_index = first_note + notes.len() as u64;
         self.staged.pass_whole_blocks();
         let mut contents = self.store.contents.lock();
         for (place, header) in placed {
@@ -134,25 +172,8 @@ impl Log {
         Ok(())
     }
 
-    fn write_group(
-        &mut self,
-        rows: &[Rows],
-        notes: &[Vec<u8>],
-        placed: &mut Vec<(Range<u64>, Header)>,
-    ) -> io::Result<()> {
-        let (synced, mut indexes) = (self.staged.end(), self.next_index..);
-        for (Rows { stamp, batch }, index) in rows.iter().zip(&mut indexes) {
-            let head =
-                (batch.rows() > 0).then(|| self.runs.entry(stamp.table).or_default().head(batch));
-            let header = Header::new(Kind::Rows(stamp.clone(), head), index, synced, batch.body());
-            placed.push((self.staged.push(&header, batch.body()), header));
-            if self.staged.bytes.len() >= PIECE_BYTES {
-                let whole = self.staged.bytes.len() / BLOCK * BLOCK;
-                self.file.write_early(self.staged.at, &self.staged.bytes[..whole])?;
-                self.staged.pass_whole_blocks();
-            }
-        }
-        for (note, index) in notes.iter().zip(&mut indexes) {
+    fn finish_group(&mut self, notes: &[Vec<u8>], first_index: u64, synced: u64) -> io::Result<()> {
+        for (note, index) in notes.iter().zip(first_index..) {
             self.staged.push(&Header::new(Kind::Note, index, synced, note), note);
         }
         match self.staged.end() - synced > SMALL_GROUP_BYTES {
@@ -237,63 +258,6 @@ impl Log {
         if let Err(error) = self.file.write(0, &label).and_then(|()| self.file.sync()) {
             self.abandon(&error);
         }
-    }
-
-    /// Whether the segment is full.
-    pub fn is_full(&self) -> bool {
-        self.staged.end() - self.opened >= self.store.segment_bytes
-    }
-
-    /// Whether sealing the segment early would let a fair amount of space be freed.
-    pub fn is_mostly_dead(&self) -> bool {
-        let size = self.staged.end() - self.opened;
-        let live = || self.store.contents.lock().live_bytes().remove(&self.segment).unwrap_or(0);
-        size >= self.store.segment_bytes / 64 && live() <= size / 4
-    }
-
-    /// Seals the segment and begins the next with `state`, which stands for every record so far.
-    /// If that fails, the old segment stays in use.
-    pub fn roll(&mut self, state: Vec<u8>) -> Result<()> {
-        let rolled = self.repair().and_then(|()| self.try_roll(state));
-        rolled.map_err(|error| {
-            self.abandon(&error);
-            self.error(&error)
-        })
-    }
-
-    fn try_roll(&mut self, state: Vec<u8>) -> io::Result<()> {
-        let (store, old) = (self.store.clone(), self.segment);
-        let mut contents = store.contents.lock();
-        let last_spans = contents.tables.iter().filter_map(|(&t, s)| Some((t, s.spans.last()?)));
-        let mut spans: Spans =
-            last_spans.filter(|(_, s)| s.segment == old).map(|(t, s)| (t, s.clone())).collect();
-        let segment =
-            SegmentId { number: old.number + 1, generation: 0, salt: contents.random.u32(..) };
-        drop(contents);
-
-        let mut sealing = Staged::new(old.salt, self.staged.end());
-        index::seal(&mut sealing, &mut spans);
-        self.file.write(sealing.at, &sealing.bytes)?;
-        self.file.truncate(sealing.end())?;
-        self.file.sync()?;
-        self.stray = Some(segment);
-        let checkpoint = begin_segment(&*store.disk, segment, self.next_index, state)?;
-        let empty = checkpoint.replay_from..checkpoint.replay_from;
-        let next = Self::resume(store.clone(), segment, empty, self.next_index)?;
-        *self = Self { has_reserve: self.has_reserve, ..next };
-        save_checkpoint(&*store.disk, &checkpoint);
-
-        store.newest.store(segment.number, Ordering::Relaxed);
-        let mut contents = store.contents.lock();
-        contents.sealed.insert(old, Sealed { size: sealing.end(), ..Sealed::default() });
-        for (table, span) in spans {
-            let Some(stored) = contents.tables.get_mut(&table) else { continue };
-            if let Some(last) = stored.spans.last_mut().filter(|last| last.segment == old) {
-                *last = span;
-            }
-            stored.drop_trimmed(segment.number);
-        }
-        Ok(())
     }
 
     fn error(&self, error: &io::Error) -> Error {
