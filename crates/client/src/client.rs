@@ -87,7 +87,9 @@ impl Client {
     }
 
     /// Connects over any transport.
-    pub fn over(transport: impl Transport + 'static, options: Options) -> Result<Self> {
+    pub fn over(transport: impl Transport + 'static, mut options: Options) -> Result<Self> {
+        // It is added to the time now, so `Duration::MAX` would overflow.
+        options.publish_timeout = options.publish_timeout.min(Duration::from_secs(u32::MAX.into()));
         tabletide_model::check_name("project", &options.project, "-.")?;
         let (transport, idle, subscriptions) =
             (Box::new(transport), <_>::default(), <_>::default());

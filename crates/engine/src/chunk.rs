@@ -23,10 +23,10 @@ pub(crate) struct Chunk {
 }
 
 impl Chunk {
-    /// `symbol_bytes` is what the publish added to the table's dictionaries.
-    pub(crate) fn new(Rows { stamp, batch }: Rows, symbol_bytes: usize) -> Self {
+    /// `published_bytes` counts its new symbols, which stay even if their rows were duplicates.
+    pub(crate) fn new(Rows { stamp, batch }: Rows, published_bytes: usize) -> Self {
         // Allow for the arrays, without which a table of one-row chunks would pass its bound.
-        let bytes = size_of::<Self>() + batch.body().len() + symbol_bytes + 128 * batch.width();
+        let bytes = size_of::<Self>() + published_bytes.max(batch.bytes()) + 128 * batch.width();
         Self {
             times: stamp.times(),
             offsets: stamp.offsets,

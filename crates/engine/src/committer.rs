@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tabletide_log::{Log, Rows};
 use tabletide_model::{Ack, Error, Outcome, Result, error};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Notify, oneshot};
 
 use crate::catalog::{Note, encode};
 use crate::chunk::Chunk;
@@ -29,10 +30,13 @@ enum Job {
 }
 
 /// Work for the committer.
+#[derive(Default)]
 pub(crate) struct Queue {
     waiting: Mutex<Waiting>,
     arrived: Condvar,
-    room: Semaphore,
+    /// Of the publishes that are queued or being synced.
+    bytes: AtomicUsize,
+    freed: Notify,
 }
 
 #[derive(Default)]
@@ -43,22 +47,12 @@ struct Waiting {
     closed: bool,
 }
 
-impl Default for Queue {
-    fn default() -> Self {
-        Self {
-            waiting: Mutex::default(),
-            arrived: Condvar::new(),
-            room: Semaphore::new(QUEUE_BYTES),
-        }
-    }
-}
-
 pub(crate) fn stopping() -> Error {
     error!(Unavailable, "the server is stopping")
 }
 
 fn cost(publish: &Publish) -> usize {
-    (size_of::<Job>() + publish.batch.body().len() + publish.symbol_bytes).min(QUEUE_BYTES)
+    size_of::<Job>() + publish.batch.bytes()
 }
 
 impl Queue {
@@ -72,14 +66,22 @@ impl Queue {
         }
     }
 
-    /// Waits for room, which is how a slow disk slows publishers.
-    pub(crate) async fn publish(&self, publish: Publish) -> oneshot::Receiver<Result<Ack>> {
+    pub(crate) fn publish(&self, publish: Publish) -> oneshot::Receiver<Result<Ack>> {
         let (reply, answer) = oneshot::channel();
-        if let Ok(room) = self.room.acquire_many(cost(&publish) as u32).await {
-            room.forget();
-            self.push(Job::Publish(publish, reply));
-        }
+        self.bytes.fetch_add(cost(&publish), Ordering::SeqCst);
+        self.push(Job::Publish(publish, reply));
         answer
+    }
+
+    /// Waits while too much is queued, which is how a slow disk slows publishers.
+    pub(crate) async fn room(&self) {
+        loop {
+            let freed = self.freed.notified();
+            if self.bytes.load(Ordering::SeqCst) < QUEUE_BYTES || self.waiting.lock().closed {
+                return;
+            }
+            freed.await;
+        }
     }
 
     /// Has the committer run `work` after all that is queued now.
@@ -108,7 +110,7 @@ impl Queue {
 
     pub(crate) fn close(&self) {
         self.waiting.lock().closed = true;
-        self.room.close();
+        self.freed.notify_waiters();
         self.arrived.notify_one();
     }
 }
@@ -213,7 +215,8 @@ impl Committer {
             let answer = committed.clone().map(|()| ack);
             let _ = reply.send(answer.map_err(|error| error.with_outcome(Outcome::Unknown)));
         }
-        self.shared.queue.room.add_permits(std::mem::take(&mut self.bytes));
+        self.shared.queue.bytes.fetch_sub(std::mem::take(&mut self.bytes), Ordering::SeqCst);
+        self.shared.queue.freed.notify_waiters();
         if committed.is_ok() {
             self.roll_if(Log::is_full);
         }
@@ -245,7 +248,7 @@ impl Committer {
             let (mut admission, mut retained) = (table.admission.lock(), table.retained.lock());
             for ((publish, ..), rows) in run.iter().zip(&mut rows) {
                 admission.writers.store_position(&rows.stamp.origin);
-                retained.push(Chunk::new(rows, publish.symbol_bytes));
+                retained.push(Chunk::new(rows, publish.batch.bytes()));
             }
             tables.push(table.clone());
         }

@@ -59,6 +59,10 @@ impl Session {
         exist_ok: bool,
     ) -> Result<TableInfo> {
         definition.check()?;
+        // The schema may be another table's, but here every column is there from the start.
+        let columns = definition.schema.columns().iter().cloned();
+        definition.schema =
+            Schema::new(columns.map(|column| Column { added: false, ..column }).collect())?;
         let has_disk = self.shared.store.is_some();
         let usual = if has_disk { Storage::Durable } else { Storage::Memory };
         let durable = *definition.storage.get_or_insert(usual) == Storage::Durable;

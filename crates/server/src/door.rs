@@ -114,8 +114,9 @@ impl Door {
                     let batch = decoder.batch(&head, payload.ok_or_else(unexpected)?)?;
                     unread = unread.saturating_sub(batch.body().len());
                     publisher.share_memory(alone);
-                    let ticket = publisher.publish(batch, origin, retry_from).await;
+                    let ticket = publisher.publish(batch, origin, retry_from);
                     place.send(Owed::Ack { ticket, unhurried });
+                    publisher.room().await;
                     if unread == 0 {
                         unread = TURN_BYTES;
                         tokio::task::yield_now().await;

@@ -3,7 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use tabletide_client::{
-    Client, Code, Definition, Filter, Options, Retention, Start, Stop, Storage, SubscribeOptions,
+    Client, Code, Definition, Filter, Options, ReplayOptions, Retention, Start, Stop, Storage,
+    SubscribeOptions,
 };
 use tabletide_server::{Config, Server};
 use tabletide_testing::{PATIENCE, wait_until};
@@ -270,4 +271,42 @@ fn a_replay_starts_at_what_is_retained_when_it_first_reads() {
     rig.client.trim("t", 4, false).unwrap();
     let rows = replay.flat_map(|merged| ids(merged.unwrap().parts[0].as_ref().unwrap()));
     assert_eq!(rows.collect::<Vec<_>>(), span(4..10));
+}
+
+#[test]
+fn a_table_made_from_an_altered_schema_needs_all_its_columns() {
+    let rig = Rig::filled(1);
+    let altered = rig.client.add_column("t", "late int64".parse().unwrap()).unwrap();
+    rig.client.create_table("copy", altered.definition).unwrap();
+    refused(rig.client.publish("copy", &numbered(0..1)), Code::Schema, "late");
+}
+
+#[test]
+fn a_publisher_may_be_endlessly_patient() {
+    let rig = Rig::filled(0);
+    let client = Client::connect_with(
+        &rig.address,
+        Options { publish_timeout: Duration::MAX, ..Options::default() },
+    );
+    assert_eq!(client.unwrap().publish("t", &numbered(0..2)).unwrap().offsets, 0..2);
+}
+
+#[test]
+fn a_long_replay_lets_the_rows_that_it_has_passed_be_trimmed() {
+    const ROWS: usize = 80;
+    let rig = Rig::new();
+    let definition = Definition::parse("ts timestamp, text string").unwrap().time_column("ts");
+    rig.client.create_table("t", definition).unwrap();
+    // Three windows of rows, whose times tie across the windows' edges.
+    let text = "x".repeat(1 << 20);
+    for row in 0..ROWS as i64 {
+        rig.client.publish_row("t", &[(row / 4).into(), text.as_str().into()]).unwrap();
+    }
+    let options = ReplayOptions { since: Some(1.into()), ..ReplayOptions::default() };
+    let mut offsets = Vec::new();
+    for merged in rig.client.replay(&["t"], options).unwrap() {
+        offsets.extend(merged.unwrap().parts[0].as_ref().unwrap().offsets.iter());
+        rig.client.trim("t", offsets[offsets.len() - 1], false).unwrap();
+    }
+    assert!(offsets.into_iter().eq(4..ROWS as u64));
 }

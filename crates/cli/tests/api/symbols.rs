@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::{DictionaryArray, Int32Array, RecordBatch, StringArray};
-use tabletide_client::{Client, Filter};
+use tabletide_client::{Client, Definition, Filter, Retention, Storage};
 
 use crate::rig::*;
 
@@ -72,4 +72,18 @@ fn single_rows_may_bring_endless_symbols() {
     (0..70_000).for_each(|id| writer.write_row(&[id.into(), name(id).as_str().into()]).unwrap());
     writer.flush().unwrap();
     check(&rig.client, &lines(&named(0..70_000, name)));
+}
+
+#[test]
+fn the_text_of_symbols_counts_towards_a_memory_table_s_bound() {
+    let rig = Rig::new();
+    let retention = Retention { bytes: Some(25 << 20), ..Retention::default() };
+    let definition = Definition::parse("sym symbol").unwrap().storage(Storage::Memory);
+    rig.client.create_table("t", definition.retention(retention)).unwrap();
+    // Each publish is large enough to make the dictionary start again.
+    for publish in 0..5 {
+        let symbols = (0..10).map(|row| format!("{publish}{row}").repeat(1 << 19));
+        rig.client.publish("t", &batch([("sym", texts(symbols))])).unwrap();
+    }
+    assert_eq!(rig.client.table("t").unwrap().offsets, 30..50);
 }

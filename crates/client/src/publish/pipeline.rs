@@ -68,9 +68,9 @@ impl State {
         if self.stream.pending.is_empty() {
             self.waiting_since = Instant::now();
         }
-        self.pending_bytes += batch.body().len();
+        self.pending_bytes += batch.bytes();
         // Small batches must leave long before they fill the window.
-        self.unsent_bytes += batch.body().len().max(8 * GATHER_BYTES / limits::WINDOW_BATCHES);
+        self.unsent_bytes += batch.bytes().max(8 * GATHER_BYTES / limits::WINDOW_BATCHES);
         self.queued += 1;
         self.stream.push(batch, position);
     }
@@ -116,7 +116,7 @@ impl State {
 
     fn acknowledge(&mut self, ack: Ack) -> Result<()> {
         let done = self.stream.acknowledge(&ack)?;
-        self.pending_bytes -= done.batch.body().len();
+        self.pending_bytes -= done.batch.bytes();
         self.acknowledged += 1;
         self.stream.opened.position = done.position.or(self.stream.opened.position.take());
         self.written.rows += done.batch.rows() as u64;

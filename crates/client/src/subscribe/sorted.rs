@@ -129,11 +129,12 @@ impl Sorted {
         self.after = last.or(self.after);
         self.tied = window.cut.zip(last).is_some_and(|(cut, last)| cut.0 == last.0);
         self.done = window.cut.is_none();
-        for part in &window.parts {
-            if let Offsets::Range(offsets) = &part.offsets
-                && self.start == Some(offsets.start)
-            {
-                self.start = Some(offsets.end);
+        for Delivery { offsets, data, .. } in &window.parts {
+            let (first, rows) = (offsets.get(0), data.num_rows() as u64);
+            let in_order =
+                matches!(offsets, Offsets::Range(_)) || offsets.iter().eq(first..first + rows);
+            if self.start == Some(first) && in_order {
+                self.start = Some(first + rows);
             }
         }
         self.ready = window.parts.into();
@@ -148,10 +149,10 @@ impl Sorted {
         read: &mut usize,
     ) -> Result<Offset> {
         let mut subscription = self.subscribe(unread.clone(), window.cut)?;
-        self.start.get_or_insert(subscription.start_offset());
         // The server lets rows without a time pass `until`, as the earliest.
         let floor = self.after.or(self.until.as_ref().map(|_| (Times::NULL, Offset::MAX)));
         while let Some(part) = subscription.next_before_stop()? {
+            self.start.get_or_insert(part.offsets.get(0));
             *read += bytes(&part.data);
             window.add(part, floor)?;
             if window.bytes > self.window_bytes {
@@ -180,10 +181,19 @@ impl Sorted {
 
 /// About how much memory the rows take, with their times and offsets.
 fn bytes(data: &RecordBatch) -> usize {
-    let column = |array: &dyn Array| match array.data_type().primitive_width() {
-        Some(width) => width * array.len(),
-        None if array.as_any_dictionary_opt().is_some() => 4 * array.len(),
-        None => array.to_data().get_slice_memory_size().unwrap_or(0),
+    let size = |array: &dyn Array| array.to_data().get_slice_memory_size().unwrap_or(0);
+    let column = |array: &dyn Array| match (
+        array.data_type().primitive_width(),
+        array.as_any_dictionary_opt(),
+    ) {
+        (Some(width), _) => width * array.len(),
+        // A dictionary is shared, but each row may have brought a symbol to it.
+        (_, Some(symbols)) => {
+            let (text, count) =
+                (symbols.values().as_string::<i32>().value_data().len(), symbols.values().len());
+            4 * array.len() + text.min(text / count.max(1) * array.len())
+        }
+        _ => size(array),
     };
     data.columns().iter().map(|array| column(array)).sum::<usize>() + 16 * data.num_rows() + 1024
 }

@@ -27,7 +27,6 @@ const SHARE_BYTES: usize = 4 << 10;
 pub(crate) struct Publish {
     pub(crate) table: Arc<Table>,
     pub(crate) batch: Batch,
-    pub(crate) symbol_bytes: usize,
     pub(crate) column_times: Option<Times>,
     pub(crate) origin: Origin,
     pub(crate) retry_from: Option<Offset>,
@@ -139,21 +138,22 @@ impl Publisher {
         self.shares_memory = shares_memory;
     }
 
-    /// Queues a batch, waiting if the disk is behind. After one has failed, so do all later ones.
+    /// Waits while the disk is behind. A door calls it before it takes in another batch.
+    pub async fn room(&self) {
+        if self.table.durable {
+            self.shared.queue.room().await;
+        }
+    }
+
+    /// Queues a batch. After one has failed, so do all later ones.
     ///
     /// If the batch may have been published before, `retry_from` is an offset that the table had
     /// reached before the first attempt.
-    pub async fn publish(
-        &mut self,
-        batch: Batch,
-        origin: Origin,
-        retry_from: Option<Offset>,
-    ) -> Ticket {
+    pub fn publish(&mut self, batch: Batch, origin: Origin, retry_from: Option<Offset>) -> Ticket {
         let sequence = origin.sequence;
         let answer = match self.prepare(&batch, origin, retry_from) {
             Ok(publish) if self.table.durable => {
-                drop(batch);
-                return Ticket(Answer::Awaited(self.shared.queue.publish(publish).await));
+                return Ticket(Answer::Awaited(self.shared.queue.publish(publish)));
             }
             Ok(publish) => self.append(&publish),
             Err(error) => Err(error),
@@ -191,10 +191,9 @@ impl Publisher {
         let share = self.shares_memory && batch.body().len() >= SHARE_BYTES;
         let store = self.shared.store.as_ref().filter(|_| self.table.durable);
         let segment = store.map_or(0, |store| store.newest_segment());
-        let (batch, symbol_bytes) =
-            self.table.symbols.lock().recode(&checked, &mut self.maps, share, segment)?;
+        let batch = self.table.symbols.lock().recode(&checked, &mut self.maps, share, segment)?;
         let (table, named, gate) = (self.table.clone(), self.named, self.gate.clone());
-        Ok(Publish { table, batch, symbol_bytes, column_times, origin, retry_from, named, gate })
+        Ok(Publish { table, batch, column_times, origin, retry_from, named, gate })
     }
 
     /// A memory table has nothing to wait for.
@@ -204,7 +203,8 @@ impl Publisher {
             Admitted::Retry(ack) => ack,
             Admitted::New(rows, ack) => {
                 admission.writers.store_position(&rows.stamp.origin);
-                self.table.change(|retained| retained.push(Chunk::new(rows, publish.symbol_bytes)));
+                self.table
+                    .change(|retained| retained.push(Chunk::new(rows, publish.batch.bytes())));
                 ack
             }
         })

@@ -14,7 +14,7 @@ pub(crate) struct Symbols {
 }
 
 impl Symbols {
-    /// Packs a publisher's batch with the table's codes. Also returns the bytes of new symbols.
+    /// Packs a publisher's batch with the table's codes.
     ///
     /// A segment holds whole dictionaries, so they also start again with each: a quiet table then
     /// writes only the symbols that it uses.
@@ -24,13 +24,12 @@ impl Symbols {
         maps: &mut CodeMaps,
         share: bool,
         segment: u64,
-    ) -> Result<(Batch, usize)> {
+    ) -> Result<Batch> {
         if self.bytes >= GENERATION_BYTES || self.segment != segment {
             *self = Self { segment, ..Self::default() };
         }
-        let before = self.packer.dictionary_bytes();
         let batch = self.packer.repack(source, maps, share)?;
         self.bytes += batch.body().len();
-        Ok((batch, self.packer.dictionary_bytes().saturating_sub(before)))
+        Ok(batch)
     }
 }

@@ -118,7 +118,12 @@ impl Cursor {
             }
             Place::Tail => {
                 let (mut chunks, mut bytes) = (Vec::new(), 0);
-                let first = retained.tail.partition_point(|chunk| chunk.offsets.end <= next);
+                // A subscriber that keeps up wants the last, and a search would miss the cache.
+                let first =
+                    match retained.tail.back().is_some_and(|last| last.offsets.start <= next) {
+                        true => retained.tail.len() - 1,
+                        false => retained.tail.partition_point(|chunk| chunk.offsets.end <= next),
+                    };
                 for chunk in retained.tail.range(first..) {
                     self.unread.start = chunk.offsets.end.min(self.unread.end);
                     let wanted = chunk.times.meet(self.wanted);

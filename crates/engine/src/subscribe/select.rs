@@ -85,7 +85,8 @@ impl Selector {
                 ..row(offsets.end.min(chunk.offsets.end));
             let (whole, in_time) = (range.len() == chunk.batch.rows(), wanted.holds(chunk.times));
             let alone = chunks.len() == 1 || chunk.batch.body().len() >= FORWARD_BYTES;
-            let fits = !shape.with_times || chunk.batch.rows() <= DELIVERY_ROWS;
+            let as_stored = !shape.with_times && shape.columns.is_none();
+            let fits = as_stored || chunk.batch.rows() <= DELIVERY_ROWS;
             if whole && in_time && alone && fits && self.filter.is_none() {
                 gather.whole(chunk)?;
                 continue;

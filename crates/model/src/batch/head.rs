@@ -86,7 +86,7 @@ impl Decoder {
         if head.adds_symbols() {
             self.add(head)?;
         }
-        Ok(Batch { rows, width, body, dictionaries: self.dictionaries.clone() })
+        Ok(Batch { rows, width, body, dictionaries: self.dictionaries.clone(), symbol_bytes: 0 })
     }
 
     fn add(&mut self, Head { counts, lengths, text, .. }: &Head) -> Result<()> {

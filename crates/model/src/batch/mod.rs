@@ -57,6 +57,8 @@ pub struct Batch {
     width: usize,
     body: Buffer,
     dictionaries: Arc<Dictionaries>,
+    /// What packing it added to them.
+    symbol_bytes: usize,
 }
 
 impl Batch {
@@ -66,7 +68,7 @@ impl Batch {
         let mut body =
             body::Writer::new(columns.len(), columns.iter().map(|c| body::size(c)).sum());
         columns.iter().for_each(|column| body.array(column));
-        Self { rows, width: columns.len(), body: body.finish(), dictionaries }
+        Self { rows, width: columns.len(), body: body.finish(), dictionaries, symbol_bytes: 0 }
     }
 
     /// How many rows it has.
@@ -82,6 +84,11 @@ impl Batch {
     /// The bytes that follow its [`Head`]. Their length is a multiple of eight.
     pub fn body(&self) -> &Buffer {
         &self.body
+    }
+
+    /// The memory that it has taken: its body, and the symbols that were new when it was packed.
+    pub fn bytes(&self) -> usize {
+        self.body.len() + self.symbol_bytes
     }
 
     /// The text of its symbols.

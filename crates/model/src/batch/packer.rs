@@ -26,7 +26,7 @@ pub struct Packer {
 
 impl Packer {
     /// The size of the dictionaries.
-    pub fn dictionary_bytes(&self) -> usize {
+    pub(super) fn dictionary_bytes(&self) -> usize {
         self.interners.iter().map(|interner| interner.text.bytes()).sum()
     }
 
@@ -121,10 +121,12 @@ impl Packer {
         before: usize,
     ) -> Result<Batch> {
         let after = self.dictionary_bytes();
-        if std::mem::replace(&mut self.packed_bytes, after) < after {
+        let symbol_bytes = after - std::mem::replace(&mut self.packed_bytes, after);
+        if symbol_bytes > 0 {
             self.dictionaries = self.dictionaries.grown(self.interners.iter().map(|i| &i.text));
         }
-        let batch = Batch { rows, width, body, dictionaries: self.dictionaries.clone() };
+        let batch =
+            Batch { rows, width, body, dictionaries: self.dictionaries.clone(), symbol_bytes };
         if after > RESTART_BYTES {
             *self = Self::default();
         }
