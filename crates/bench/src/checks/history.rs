@@ -79,7 +79,9 @@ fn replay(client: &Client, tables: &[&str]) -> Result<f64> {
 fn subscribe(client: &Client, table: &str) -> Result<f64> {
     rate(1, |tally| {
         let options = SubscribeOptions::default().stop(tabletide_client::Stop::AtEnd);
-        client.subscribe(table, options)?.try_for_each(|rows| Ok(count(&rows?, tally)))
+        Ok(client
+            .subscribe(table, options)?
+            .try_for_each(|rows| rows.map(|rows| count(&rows, tally)))?)
     })
 }
 
