@@ -8,14 +8,11 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tabletide_model::{Code, Error, Result, error};
+pub(crate) use tabletide_wire::lost;
 use tabletide_wire::{Answer, Call, Frame, Inbox, Message, Outbox};
 
 /// A blocked read or write returns this often, so that deadlines need no system call of their own.
 const SLICE: Duration = Duration::from_millis(50);
-
-pub(crate) fn lost(why: impl std::fmt::Display) -> Error {
-    error!(Unavailable, "the connection was lost: {why}")
-}
 
 pub(crate) fn is_lost(error: &Error) -> bool {
     error.code() == Code::Unavailable

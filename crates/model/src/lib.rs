@@ -23,7 +23,7 @@ pub use subscription::{
 };
 pub use table::{
     Ack, Definition, Identity, MEMORY_TABLE_BYTES, OpenWriter, Origin, Retention, Storage, TableId,
-    TableInfo, WriterOpened,
+    TableInfo, WriterOpened, check_position,
 };
 pub use times::Times;
 

@@ -175,6 +175,14 @@ impl OpenWriter {
     }
 }
 
+/// Checks a source position, given whether its writer has a name.
+pub fn check_position(position: &[u8], named: bool) -> Result<()> {
+    let most = crate::limits::POSITION_BYTES;
+    ensure!(named, Invalid, "only a writer with a name can store a position");
+    ensure!(position.len() <= most, Limit, "a position may have at most {most} bytes");
+    Ok(())
+}
+
 /// What a writer needs to know of its table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WriterOpened {

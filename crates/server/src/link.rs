@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use socket2::SockRef;
 use tabletide_model::{Error, Result, error};
+pub(crate) use tabletide_wire::lost;
 use tabletide_wire::{Frame, Inbox, Message, Outbox};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 
@@ -14,10 +15,6 @@ const FAREWELL: Duration = Duration::from_secs(2);
 pub(crate) trait Stream: AsyncRead + AsyncWrite + AsFd + Unpin + Send + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + AsFd + Unpin + Send + 'static> Stream for S {}
-
-pub(crate) fn lost(why: impl std::fmt::Display) -> Error {
-    error!(Unavailable, "the connection was lost: {why}")
-}
 
 pub(crate) fn unexpected() -> Error {
     error!(Protocol, "that message makes no sense at this point")

@@ -22,3 +22,8 @@ pub const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// Writers that one connection may have open.
 pub const STREAMS: usize = 16_384;
+
+/// The error for a connection that has broken, after which either end may dial again.
+pub fn lost(why: impl std::fmt::Display) -> tabletide_model::Error {
+    tabletide_model::error!(Unavailable, "the connection was lost: {why}")
+}

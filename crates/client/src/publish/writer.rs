@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use tabletide_model::{Offset, Outcome, Result, Schema, Subject, Value, ensure, error, limits};
+use tabletide_model::{Offset, Outcome, Result, Schema, Subject, Value, error};
 
 use super::pipeline::{Locked, Pipeline};
 use super::stream::Stream;
@@ -122,10 +122,7 @@ impl Writer {
     }
 
     fn check_position<'a>(&self, position: &'a [u8]) -> Result<&'a [u8]> {
-        let most = limits::POSITION_BYTES;
-        ensure!(self.named, Invalid, "only a writer with a name can store a position");
-        ensure!(position.len() <= most, Limit, "a position may have at most {most} bytes");
-        Ok(position)
+        tabletide_model::check_position(position, self.named).map(|()| position)
     }
 
     fn write_batch(&self, data: &RecordBatch, position: Option<&[u8]>) -> Result<()> {

@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 
 use tabletide_model::batch::CodeMaps;
 use tabletide_model::{
-    Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Times, WriterOpened, ensure,
-    error, limits,
+    Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Times, WriterOpened,
+    check_position, ensure, error,
 };
 use tokio::sync::oneshot;
 
@@ -179,9 +179,7 @@ impl Publisher {
             ));
         }
         if let Some(position) = &origin.position {
-            let most = limits::POSITION_BYTES;
-            ensure!(self.named, Invalid, "only a writer with a name can store a position");
-            ensure!(position.len() <= most, Limit, "a position may have at most {most} bytes");
+            check_position(position, self.named)?;
         }
         let checked = batch.check(schema)?;
         let column_times = match self.table.time_column {
