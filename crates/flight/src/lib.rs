@@ -1,0 +1,1 @@
+//! The Arrow Flight and Flight SQL door of Tabletide.

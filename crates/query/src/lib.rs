@@ -1,0 +1,1 @@
+//! SQL over Tabletide's tables, on DataFusion.
