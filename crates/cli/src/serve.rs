@@ -2,12 +2,14 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tabletide_model::convert::parse_duration;
 use tabletide_server::{Allowed, Config, Listener, Server};
 
 use crate::{DEFAULT_ADDRESS, values};
@@ -29,6 +31,12 @@ pub(crate) struct Serve {
     /// Threads that serve connections [default: half the cores]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
+    /// Memory for the sorts, joins and groups of all running queries [default: 4GiB]
+    #[arg(long, value_name = "N", value_parser = values::bytes)]
+    query_memory: Option<u64>,
+    /// How long a query may compute [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    query_timeout: Option<Duration>,
     /// The size of the log's files [default: 64MiB]
     #[arg(long, value_name = "N", value_parser = values::bytes)]
     segment_bytes: Option<u64>,
@@ -50,6 +58,9 @@ impl Serve {
         log.accept_loss = self.accept_loss;
         log.segment_bytes = self.segment_bytes.map_or(log.segment_bytes, |bytes| bytes.max(4096));
         config.threads = self.threads.unwrap_or(config.threads);
+        let query = &mut config.query;
+        query.memory_bytes = self.query_memory.map_or(query.memory_bytes, |bytes| bytes as usize);
+        query.timeout = self.query_timeout.unwrap_or(query.timeout);
         let server = Server::open(config)?;
         let address = server.serve(listener)?;
         // Whoever started the server need not be listening to it.

@@ -32,6 +32,9 @@ pub(crate) struct Subscribe {
     action: Option<String>,
     #[command(flatten)]
     filters: Filters,
+    /// Only rows for which this SQL expression is true
+    #[arg(long = "where", value_name = "SQL", allow_hyphen_values = true)]
+    where_: Option<String>,
     /// Only these columns, in this order
     #[arg(long, value_name = "COLUMN,…", value_delimiter = ',', value_parser = values::trimmed)]
     columns: Option<Vec<String>>,
@@ -51,6 +54,7 @@ impl Subscribe {
         let options = self.action.as_deref().into_iter().fold(options, SubscribeOptions::action);
         let options =
             self.filters.into_filter().into_iter().fold(options, SubscribeOptions::filter);
+        let options = self.where_.into_iter().fold(options, SubscribeOptions::where_);
         let options = self.columns.into_iter().fold(options, SubscribeOptions::columns);
         let options = self.period.since.into_iter().fold(options, SubscribeOptions::since);
         let options = self.period.until.into_iter().fold(options, SubscribeOptions::until);

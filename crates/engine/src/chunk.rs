@@ -24,7 +24,7 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     /// `published_bytes` counts its new symbols, which stay even if their rows were duplicates.
-    pub(crate) fn new(Rows { stamp, batch }: Rows, published_bytes: usize) -> Self {
+    pub(crate) fn new(Rows { stamp, batch, .. }: Rows, published_bytes: usize) -> Self {
         // Allow for the arrays, without which a table of one-row chunks would pass its bound.
         let bytes = size_of::<Self>() + published_bytes.max(batch.bytes()) + 128 * batch.width();
         Self {

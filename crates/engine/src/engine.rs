@@ -11,7 +11,8 @@ use tabletide_model::{Result, error};
 
 use crate::catalog::Catalog;
 use crate::committer::{Committer, Queue};
-use crate::{Clock, Push, Session, SystemClock, janitor};
+use crate::connections::Connections;
+use crate::{Clock, Push, Session, Sql, SystemClock, janitor};
 
 /// How to run an engine.
 #[derive(Clone)]
@@ -22,6 +23,8 @@ pub struct Config {
     pub log: tabletide_log::Options,
     /// The wall clock.
     pub clock: Arc<dyn Clock>,
+    /// What runs queries and `where`. Without it, they are refused.
+    pub sql: Option<Arc<dyn Sql>>,
     /// How often retention is applied and space is freed.
     pub tidy_interval: Duration,
     /// Tables in all projects.
@@ -36,6 +39,7 @@ impl Default for Config {
             disk: None,
             log: tabletide_log::Options::default(),
             clock: Arc::new(SystemClock),
+            sql: None,
             tidy_interval: Duration::from_secs(1),
             max_tables: 100_000,
             max_keys: 100_000_000,
@@ -51,6 +55,14 @@ pub(crate) struct Shared {
     pub(crate) random: Mutex<fastrand::Rng>,
     pub(crate) max_tables: usize,
     pub(crate) max_keys: u64,
+    pub(crate) connections: Connections,
+    sql: Option<Arc<dyn Sql>>,
+}
+
+impl Shared {
+    pub(crate) fn sql(&self) -> Result<&dyn Sql> {
+        self.sql.as_deref().ok_or_else(|| error!(Invalid, "this engine was started without SQL"))
+    }
 }
 
 /// The tables of one server. Dropping it commits what is queued, and stops its threads.
@@ -76,6 +88,8 @@ impl Engine {
             random: Mutex::new(random),
             max_tables: config.max_tables,
             max_keys: config.max_keys,
+            connections: Connections::default(),
+            sql: config.sql,
         });
         let mut engine = Self { shared: shared.clone(), janitor: None, committer: None };
         let committer = Committer::new(shared.clone(), log);
@@ -86,9 +100,10 @@ impl Engine {
         Ok(engine)
     }
 
-    /// A session in `project` for a client at `peer`, which is how `status` will name it.
-    pub fn session(&self, project: &str, peer: &str) -> Result<Session> {
-        Session::new(self.shared.clone(), project, peer)
+    /// A session in `project` for a client at `peer` that came through `door`. It is listed among
+    /// the connections for as long as it lives.
+    pub fn session(&self, project: &str, peer: &str, door: &'static str) -> Result<Session> {
+        Session::new(self.shared.clone(), project, peer, door)
     }
 
     /// The pushes that were running when the engine last stopped, for a server to take up.
@@ -99,6 +114,7 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
+        self.shared.sql.iter().for_each(|sql| sql.stop());
         // A thread that panicked has already said so.
         if let Some((stop, janitor)) = self.janitor.take() {
             drop(stop);
@@ -129,7 +145,7 @@ fn recover(
     log.store().keep_tables(|id| catalog.get(id).is_some());
     let mut complete = true;
     for table in catalog.all().iter().filter(|table| table.durable) {
-        log.store().release(table.id, table.offsets().start);
+        table.release(log.store());
         let damaged = damaged.iter().filter(|stamp| stamp.table == table.id);
         let missing = log.store().missing(table.id, table.offsets());
         complete &= missing.is_empty();

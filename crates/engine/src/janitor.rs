@@ -43,7 +43,7 @@ fn tidy(shared: &Shared) -> Result<()> {
     let durable: Vec<&Arc<Table>> = tables.iter().filter(|table| table.durable).collect();
     // One table's trouble must not keep the space of the others from being freed.
     let trimmed = trim(shared, store, &durable, now);
-    durable.iter().for_each(|table| store.release(table.id, table.offsets().start));
+    durable.iter().for_each(|table| table.release(store));
     on_committer(shared, |committer| {
         committer.roll_if(Log::is_mostly_dead);
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::ArrayRef;
 use tabletide_model::{
     Column, Definition, Endpoint, Identity, Offset, OpenWriter, PublishTable, Release, Result,
     Schema, Status, Storage, Subject, Subscribe, Subscribed, TableId, TableInfo, WriterOpened,
@@ -10,10 +11,11 @@ use tabletide_model::{
 
 use crate::catalog::{Note, TableState};
 use crate::committer::Committer;
+use crate::connections::Listed;
 use crate::engine::Shared;
 use crate::subscribe::ActionKey;
 use crate::table::Table;
-use crate::{Publisher, Push, Route, Subscription};
+use crate::{Connection, Publisher, Push, Query, Route, Snapshot, Subscription};
 
 /// One client's view of one project; cheap to clone.
 #[derive(Clone)]
@@ -21,12 +23,28 @@ pub struct Session {
     shared: Arc<Shared>,
     project: Arc<str>,
     peer: Arc<str>,
+    _listed: Arc<Listed>,
 }
 
 impl Session {
-    pub(crate) fn new(shared: Arc<Shared>, project: &str, peer: &str) -> Result<Self> {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        project: &str,
+        peer: &str,
+        door: &'static str,
+    ) -> Result<Self> {
         check_name("project", project, "-.")?;
-        Ok(Self { shared, project: project.into(), peer: peer.into() })
+        let (project, peer): (Arc<str>, Arc<str>) = (project.into(), peer.into());
+        let opened = shared.clock.now();
+        let connection =
+            |id| Connection { id, project: project.clone(), peer: peer.clone(), door, opened };
+        let _listed = Arc::new(shared.connections.add(connection));
+        Ok(Self { shared, project, peer, _listed })
+    }
+
+    /// The project that it sees.
+    pub fn project(&self) -> &str {
+        &self.project
     }
 
     fn find(&self, subject: &Subject) -> Result<Arc<Table>> {
@@ -140,7 +158,7 @@ impl Session {
                 table.subscribers.lock().check_trim(table, before)?;
             }
             committer.commit(vec![Note::Trim(table.id, before)])?;
-            committer.shared.store.iter().for_each(|store| store.release(table.id, before));
+            committer.shared.store.iter().for_each(|store| table.release(store));
             Ok(())
         })
         .await
@@ -170,6 +188,23 @@ impl Session {
             tables: tables.iter().map(|table| self.info(table)).collect(),
             subscriptions: tables.iter().flat_map(|t| t.subscribers.lock().describe(t)).collect(),
         }
+    }
+
+    /// The clients of the project.
+    pub fn connections(&self) -> Vec<Connection> {
+        self.shared.connections.of(&self.project)
+    }
+
+    /// The retained rows of each table, all as of one moment.
+    pub fn snapshot(&self, subjects: &[Subject]) -> Result<Vec<Arc<Snapshot>>> {
+        let tables: Vec<_> = subjects.iter().map(|s| self.find(s)).collect::<Result<_>>()?;
+        Ok(Snapshot::take(&tables, self.shared.store.as_ref()))
+    }
+
+    /// Plans a query. `parameters` has one value each for `$1`, `$2`…; without them, a query that
+    /// needs some can be described but not run.
+    pub async fn sql(&self, text: &str, parameters: Vec<ArrayRef>) -> Result<Query> {
+        self.shared.sql()?.query(self.clone(), text.into(), parameters).await
     }
 
     /// Begins publishing to a table.

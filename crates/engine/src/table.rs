@@ -16,7 +16,7 @@ use tokio::sync::{Notify, OnceCell};
 use crate::catalog::TableState;
 use crate::chunk::Chunk;
 use crate::publish::{Admission, Symbols};
-use crate::subscribe::Subscribers;
+use crate::subscribe::{Conditions, Subscribers};
 use crate::time::TimeColumn;
 
 /// The tail of one durable table, and of all together. Subscribers further behind read the log.
@@ -33,6 +33,7 @@ pub(crate) struct Table {
     pub(crate) time_column: Option<TimeColumn>,
     /// Set once the key index holds the rows that were stored before the start.
     pub(crate) keys_loaded: OnceCell<()>,
+    pub(crate) conditions: Mutex<Conditions>,
     pub(crate) symbols: Mutex<Symbols>,
     pub(crate) admission: Mutex<Admission>,
     pub(crate) subscribers: Mutex<Subscribers>,
@@ -49,6 +50,8 @@ pub(crate) struct Retained {
     pub(crate) tail: VecDeque<Arc<Chunk>>,
     pub(crate) tail_bytes: u64,
     pub(crate) cursors: usize,
+    /// Where each snapshot starts. The log keeps rows from there on, even if they are trimmed.
+    pub(crate) pins: Vec<Offset>,
     pub(crate) dropped: bool,
     /// For a durable table, the bytes in the tails of all of them.
     all_tails: Option<Arc<AtomicU64>>,
@@ -67,6 +70,7 @@ impl Table {
             durable,
             time_column: TimeColumn::of(&definition),
             keys_loaded: OnceCell::new(),
+            conditions: Mutex::default(),
             symbols: Mutex::default(),
             admission: Mutex::new(Admission::new(&definition, offsets.end, writers)),
             subscribers: Mutex::new(Subscribers::new(actions)),
@@ -76,6 +80,7 @@ impl Table {
                 tail: VecDeque::new(),
                 tail_bytes: 0,
                 cursors: 0,
+                pins: Vec::new(),
                 dropped: false,
                 all_tails: durable.then(|| all_tails.clone()),
             }),
@@ -124,6 +129,22 @@ impl Table {
         let result = change(&mut self.retained.lock());
         self.changed.notify_waiters();
         result
+    }
+
+    /// Lets the log free the rows that are trimmed and in no snapshot.
+    pub(crate) fn release(&self, store: &Store) {
+        let retained = self.retained.lock();
+        let earliest = retained.pins.iter().fold(retained.offsets.start, |a, &b| a.min(b));
+        drop(retained);
+        store.release(self.id, earliest);
+    }
+
+    /// Why reading its rows failed.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        match self.retained.lock().dropped {
+            true => self.dropped(),
+            false => error.within(format_args!("table {}", self.subject)),
+        }
     }
 
     pub(crate) fn dropped(&self) -> Error {

@@ -12,7 +12,7 @@ const DAY: Nanos = 86_400_000_000_000;
 /// A table's time column.
 #[derive(Clone, Copy)]
 pub(crate) struct TimeColumn {
-    position: usize,
+    pub(crate) position: usize,
     /// Nanoseconds in one of its steps.
     step: Nanos,
     pub(crate) has_zone: bool,
@@ -30,8 +30,7 @@ impl TimeColumn {
     }
 
     /// Each row's time. Those beyond the reach of nanoseconds are held at its ends.
-    pub(crate) fn read(self, columns: &[ArrayRef]) -> Vec<Nanos> {
-        let column = &columns[self.position];
+    pub(crate) fn read(self, column: &ArrayRef) -> Vec<Nanos> {
         let scale = |steps: i64| steps.saturating_mul(self.step).max(Times::NULL + 1);
         let mut times: Vec<Nanos> = match fixed_bytes(column).expect("times have a fixed width") {
             (bytes, 4) => {
@@ -47,8 +46,8 @@ impl TimeColumn {
         times
     }
 
-    pub(crate) fn span(self, columns: &[ArrayRef]) -> Option<Times> {
-        self.read(columns).into_iter().map(Times::at).reduce(Times::union)
+    pub(crate) fn span(self, column: &ArrayRef) -> Option<Times> {
+        self.read(column).into_iter().map(Times::at).reduce(Times::union)
     }
 }
 
@@ -72,5 +71,5 @@ pub(crate) fn moment(time: &Time, column: Option<TimeColumn>) -> Result<Nanos> {
         }
         (Err(_), _) => error,
     })?;
-    Ok(TimeColumn { position: 0, step: 1, has_zone: false }.read(&[parsed])[0])
+    Ok(TimeColumn { position: 0, step: 1, has_zone: false }.read(&parsed)[0])
 }

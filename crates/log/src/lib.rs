@@ -17,6 +17,7 @@ mod record;
 mod recover;
 mod segment;
 mod store;
+mod thin;
 
 pub use append::Log;
 pub use disk::{BLOCK, Disk, File};

@@ -8,9 +8,11 @@ use tabletide_model::batch::Decoder;
 use tabletide_model::{Error, Offset, Result, TableId, Times, error};
 
 use crate::Store;
+use crate::disk::File;
 use crate::index::{self, Extent, Extents, Span};
 use crate::record::{Kind, Loaded, Rows};
 use crate::segment::SegmentId;
+use crate::thin::Large;
 
 /// About how much one read takes in.
 const READ_BYTES: u64 = 1 << 20;
@@ -28,6 +30,8 @@ pub struct Reader {
     store: Arc<Store>,
     table: TableId,
     wanted: Times,
+    /// The positions of the only columns that will be looked at.
+    columns: Option<Arc<[usize]>>,
     decoder: Decoder,
     /// The record after the last that the decoder has seen.
     next: Option<Next>,
@@ -51,11 +55,16 @@ impl Store {
     /// A reader that passes over publishes with no row in `wanted`.
     pub fn reader(self: &Arc<Self>, table: TableId, wanted: Times) -> Reader {
         let (store, decoder) = (self.clone(), Decoder::default());
-        Reader { store, table, wanted, decoder, next: None, extents: None }
+        Reader { store, table, wanted, columns: None, decoder, next: None, extents: None }
     }
 }
 
 impl Reader {
+    /// Says that only the columns at `positions` will be [picked](tabletide_model::Batch::pick).
+    pub fn only(self, positions: Arc<[usize]>) -> Self {
+        Self { columns: Some(positions), ..self }
+    }
+
     /// Reads the first of `offsets`, which must be committed. It may read on beyond their end.
     pub fn read(&mut self, offsets: Range<Offset>) -> Result<Read> {
         let mut read = Read { rows: Vec::new(), scanned: offsets.start };
@@ -93,8 +102,13 @@ impl Reader {
         };
         let file = self.store.open(segment)?;
         // Each is checked as soon as it is read, while it is still in the processor's cache.
-        for extent in &extents {
-            if !self.needs(extent, read.scanned) {
+        for mut extent in extents {
+            let extent = &mut extent;
+            while !extent.place.is_empty()
+                && self.needs(extent, read.scanned)
+                && self.read_large(&*file, segment, extent, read).is_some()
+            {}
+            if extent.place.is_empty() || !self.needs(extent, read.scanned) {
                 let offset = extent.summary.offsets.end;
                 read.scanned = read.scanned.max(offset);
                 self.next = Some(Next { segment, offset, at: extent.place.end });
@@ -173,6 +187,32 @@ impl Reader {
         Ok(extents)
     }
 
+    /// Takes the first record off an extent, if it can read only the wanted columns of that. Any
+    /// fault is left for a read of the whole to name.
+    fn read_large(
+        &mut self,
+        file: &dyn File,
+        segment: SegmentId,
+        extent: &mut Extent,
+        read: &mut Read,
+    ) -> Option<()> {
+        let columns = self.columns.as_ref()?;
+        let large = Large::read(file, segment.salt, &extent.place)?;
+        let Kind::Rows(stamp, Some(head)) = &large.header.kind else { return None };
+        if stamp.table != self.table || stamp.offsets.start != extent.summary.offsets.start {
+            return None;
+        }
+        let (offset, at) = (stamp.offsets.end, large.body.end.next_multiple_of(8));
+        let wanted = offset > read.scanned && stamp.times().meet(self.wanted);
+        let body = if wanted { large.thin_body(file, columns)? } else { Buffer::default() };
+        let batch = self.decoder.batch(head, body).ok()?.thin();
+        read.rows.extend(wanted.then(|| Rows::new(stamp.clone(), batch)));
+        read.scanned = read.scanned.max(offset);
+        self.next = Some(Next { segment, offset, at });
+        (extent.place.start, extent.summary.offsets.start) = (at, offset);
+        Some(())
+    }
+
     fn read_extent(
         &mut self,
         segment: SegmentId,
@@ -199,7 +239,7 @@ impl Reader {
                 if !record.body_is_sound() {
                     return Err(self.damaged(segment, read.scanned..offset));
                 }
-                read.rows.push(Rows { stamp: stamp.clone(), batch });
+                read.rows.push(Rows::new(stamp.clone(), batch));
             }
             read.scanned = read.scanned.max(offset);
             self.next = Some(Next { segment, offset, at: record.place.end });

@@ -2,18 +2,21 @@
 //!
 //! Four little-endian `u32`s: a tag of the record's place, the checksum of the next two and the
 //! header, the header's length, and the body's length. Then the header and the body, each padded to
-//! eight bytes. The header holds the body's checksum, so damage to a body leaves known what it held.
+//! eight bytes. The header holds the body's checksums, so damage to a body leaves known what it held.
 
 use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tabletide_model::batch::Head;
-use tabletide_model::{Batch, Nanos, Offset, Origin, TableId, Times};
+use tabletide_model::{Batch, Nanos, Offset, Origin, Schema, TableId, Times};
 
 use crate::disk::BLOCK;
 
 const PREFIX: usize = 16;
+/// Below these sizes, of a body and of its average column, more reads cost more than they save.
+const APART_BYTES: usize = 64 << 10;
+const APART_COLUMN_BYTES: usize = 512;
 
 /// All that the log keeps of a publish besides its rows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +49,22 @@ pub struct Rows {
     pub stamp: Stamp,
     /// The rows.
     pub batch: Batch,
+    /// Where each column begins in the body, if they are large enough to be read alone.
+    pub(crate) column_starts: Vec<u32>,
+}
+
+impl Rows {
+    /// Rows whose columns are only read together.
+    pub fn new(stamp: Stamp, batch: Batch) -> Self {
+        Self { stamp, batch, column_starts: Vec::new() }
+    }
+
+    /// Rows for the log, which lets a reader take some columns of a large batch without the rest.
+    pub fn to_log(stamp: Stamp, batch: Batch, schema: &Schema) -> Self {
+        let large = batch.body().len() >= APART_BYTES.max(APART_COLUMN_BYTES * batch.width());
+        let column_starts = large.then(|| batch.column_starts(schema).ok()).flatten();
+        Self { stamp, batch, column_starts: column_starts.unwrap_or_default() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,7 +75,10 @@ pub(crate) struct Header {
     pub(crate) index: u64,
     /// How much of the segment had been synced when the record was written.
     pub(crate) synced: u64,
-    pub(crate) body_checksum: u32,
+    /// Of the body before the first of `columns`.
+    body_checksum: u32,
+    /// The start and the checksum of each column that can be read alone.
+    columns: Vec<(u32, u32)>,
     pub(crate) kind: Kind,
 }
 
@@ -74,7 +96,32 @@ pub(crate) enum Kind {
 
 impl Header {
     pub(crate) fn new(kind: Kind, index: u64, synced: u64, body: &[u8]) -> Self {
-        Self { term: 0, index, synced, body_checksum: checksum(body), kind }
+        Self::with_columns(kind, index, synced, body, &[])
+    }
+
+    pub(crate) fn with_columns(
+        kind: Kind,
+        index: u64,
+        synced: u64,
+        body: &[u8],
+        starts: &[u32],
+    ) -> Self {
+        let end = |nth: usize| starts.get(nth).map_or(body.len(), |&start| start as usize);
+        let column = |nth: usize| (starts[nth], checksum(&body[end(nth)..end(nth + 1)]));
+        let (body_checksum, columns) = (checksum(&body[..end(0)]), (0..starts.len()).map(column));
+        Self { term: 0, index, synced, body_checksum, columns: columns.collect(), kind }
+    }
+
+    pub(crate) fn has_columns(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
+    /// The place and checksum of each piece of a body: what precedes the columns, then each column.
+    pub(crate) fn pieces(&self, length: usize) -> impl Iterator<Item = (Range<usize>, u32)> {
+        let starts = self.columns.iter().map(|&(start, sum)| (start as usize, sum));
+        let ends = starts.clone().map(|(start, _)| start).chain([length]);
+        let starts = [(0, self.body_checksum)].into_iter().chain(starts);
+        starts.zip(ends).map(|((start, sum), end)| (start..end, sum))
     }
 }
 
@@ -154,7 +201,8 @@ pub(crate) struct Record<'a> {
 
 impl Record<'_> {
     pub(crate) fn body_is_sound(&self) -> bool {
-        checksum(self.body) == self.header.body_checksum
+        let sound = |(place, sum)| self.body.get(place).is_some_and(|piece| checksum(piece) == sum);
+        self.header.pieces(self.body.len()).all(sound)
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self) -> Option<T> {
@@ -172,20 +220,31 @@ pub(crate) struct Loaded<'a> {
 }
 
 impl<'a> Loaded<'a> {
-    pub(crate) fn record(self, at: u64) -> Option<Record<'a>> {
+    /// The sound header of the record at `at`, and the place of its body.
+    pub(crate) fn header(self, at: u64) -> Option<(Header, Range<u64>)> {
         let bytes = self.bytes.get(at.checked_sub(self.at)? as usize..)?;
         let prefix = bytes.first_chunk::<PREFIX>()?.as_chunks().0;
         let word = |nth: usize| u32::from_le_bytes(prefix[nth]);
-        let body_start = PREFIX + word(2) as usize;
-        if word(0) != tag(self.salt, at) || checksum(bytes.get(8..body_start)?) != word(1) {
+        let end = PREFIX + word(2) as usize;
+        if word(0) != tag(self.salt, at) || checksum(bytes.get(8..end)?) != word(1) {
             return None;
         }
-        let end = body_start + word(3) as usize;
-        Some(Record {
-            place: at..at + end.next_multiple_of(8) as u64,
-            header: postcard::from_bytes(&bytes[PREFIX..body_start]).ok()?,
-            body: bytes.get(..end.next_multiple_of(8))?.get(body_start..end)?,
-        })
+        let start = at + end as u64;
+        Some((postcard::from_bytes(&bytes[PREFIX..end]).ok()?, start..start + u64::from(word(3))))
+    }
+
+    /// How many bytes the header at the start says that it needs.
+    pub(crate) fn header_length(self) -> Option<usize> {
+        let prefix = self.bytes.first_chunk::<PREFIX>()?.as_chunks().0;
+        Some(PREFIX + u32::from_le_bytes(prefix[2]) as usize)
+    }
+
+    pub(crate) fn record(self, at: u64) -> Option<Record<'a>> {
+        let (header, body) = self.header(at)?;
+        let place = at..body.end.next_multiple_of(8);
+        let bytes = self.bytes.get(..(place.end - self.at) as usize)?;
+        let body = bytes.get((body.start - self.at) as usize..(body.end - self.at) as usize)?;
+        Some(Record { place, header, body })
     }
 
     /// Every record from `from` on, passing over whatever lies between them.

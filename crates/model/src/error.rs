@@ -71,6 +71,12 @@ codes! {
     Closed = "closed",
     /// A subscription's handler failed.
     Handler = "handler",
+    /// A query or an expression makes no sense, or failed on a value.
+    Sql = "sql",
+    /// A query passed its time limit.
+    Timeout = "timeout",
+    /// The caller ended its own wait.
+    Interrupted = "interrupted",
 }
 
 /// What became of the rows of a publish that failed.

@@ -24,3 +24,9 @@ pub const FILTER_VALUES: usize = 1 << 20;
 pub const WINDOW_BATCHES: usize = 256;
 /// Bytes in a writer's source position.
 pub const POSITION_BYTES: usize = 4096;
+/// Bytes in a query or an expression.
+pub const SQL_BYTES: usize = 4 << 20;
+/// Words and operators in a query or an expression. Values, commas and brackets do not count.
+pub const SQL_WORDS: usize = 16_384;
+/// Expressions within expressions. Each `OR` of a chain is one more.
+pub const SQL_NESTING: usize = 512;

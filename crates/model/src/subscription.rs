@@ -109,6 +109,8 @@ impl From<&str> for Time {
 pub struct Selection {
     /// Only rows whose filter column passes.
     pub filter: Option<Filter>,
+    /// Only rows for which this SQL expression is true.
+    pub where_: Option<String>,
     /// Only these columns, in this order.
     pub columns: Option<Vec<String>>,
     /// Only rows whose time is this or later.

@@ -7,13 +7,15 @@ use std::time::Duration;
 use tabletide_log::Folder;
 use tabletide_model::Result;
 
-use crate::Allowed;
+use crate::{Allowed, QueryLimits};
 
 /// How to run a server. By default it has no folder, so all its tables are in memory.
 #[derive(Clone)]
 pub struct Config {
     /// Its disk, clock and limits.
     pub engine: tabletide_engine::Config,
+    /// What queries may use.
+    pub query: QueryLimits,
     /// Its name in topics.
     pub alias: String,
     /// Where it may push to, besides the caller's own address.
@@ -31,6 +33,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             engine: tabletide_engine::Config::default(),
+            query: QueryLimits::default(),
             alias: "node1".into(),
             allow_push: Vec::new(),
             max_connections: 16_384,

@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use tabletide_engine::{Publisher, Session};
 use tabletide_model::batch::Decoder;
-use tabletide_model::{Code, Result, Subscribe, ensure, error};
-use tabletide_wire::{Answer, Call, Frame, HEARTBEAT, Inbox, Message, Outbox, Publish, STREAMS};
+use tabletide_model::{Code, Error, Result, Subscribe, ensure, error};
+use tabletide_wire::{Answer, Call, Frame, Inbox, Message, Outbox, Publish, STREAMS};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::answer::{Owed, answer};
 use crate::deliver::deliver;
 use crate::link::{Link, Reader, Stream, lost, unexpected};
-use crate::push;
 use crate::server::Shared;
+use crate::{push, query};
 
 /// Answers that a connection may be owed before it is no longer read.
 const OWED: usize = 1024;
@@ -38,32 +38,39 @@ struct Door {
     streams: HashMap<u32, (Publisher, Decoder)>,
 }
 
+/// What a connection is given over to, once it is done with calls and publishes.
+enum Purpose {
+    Subscribe(Box<Subscribe>),
+    Query(query::Request),
+}
+
 pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Caller) {
     let mut link = Link::new(stream, Inbox::accepting(), Outbox::default());
     let Ok(_place) = shared.connections.try_acquire() else {
-        return link.refuse(error!(Limit, "the server has as many connections as it allows")).await;
+        return link.refuse(Shared::full()).await;
     };
-    let server = format!("{}:{}", caller.dialled, shared.alias);
-    let opened = async {
+    let served = async {
         let mut door = Door::open(shared.clone(), &mut link.reader, caller).await?;
-        let request = door.run(&mut link).await?;
-        let mut opening = pin!(door.session.subscribe(*request));
-        loop {
-            match tokio::time::timeout(HEARTBEAT, &mut opening).await {
-                Ok(opened) => break opened,
-                Err(_) => link.writer.send(&Message::Heartbeat).await?,
+        match door.run(&mut link).await? {
+            Purpose::Subscribe(request) => {
+                let opening = door.session.subscribe(*request);
+                let (subscription, opened) = link.writer.waiting(pin!(opening)).await??;
+                let server = format!("{}:{}", door.caller.dialled, shared.alias);
+                let answer = Answer::Subscribed(opened, server);
+                link.writer.outbox.push(&Message::Answer(Ok(answer.into())));
+                Ok(Some((subscription, door.session)))
+            }
+            Purpose::Query(request) => {
+                query::run(&mut link, &door.session, request).await.map(|()| None)
             }
         }
     };
-    match opened.await {
-        Ok((subscription, opened)) => {
-            link.writer
-                .outbox
-                .push(&Message::Answer(Ok(Answer::Subscribed(opened, server).into())));
+    match served.await {
+        Ok(Some((subscription, _session))) => {
             deliver(link, subscription, shared.silence_timeout).await;
         }
-        Err(error) if error.code() == Code::Unavailable => {}
-        Err(error) => link.refuse(error).await,
+        Err::<_, Error>(error) if error.code() != Code::Unavailable => link.refuse(error).await,
+        _ => {}
     }
 }
 
@@ -74,7 +81,9 @@ impl Door {
         caller: Caller,
     ) -> Result<Self> {
         let session = match reader.message_within(shared.silence_timeout).await? {
-            Message::Hello { project } => shared.engine.session(&project, &caller.name)?,
+            Message::Hello { project } => {
+                shared.engine.session(&project, &caller.name, "native")?
+            }
             Message::Offer { .. } => {
                 return Err(error!(Denied, "that is a server, not a receiver"));
             }
@@ -83,8 +92,8 @@ impl Door {
         Ok(Self { shared, caller, session, streams: HashMap::new() })
     }
 
-    /// Serves calls and publishes until the client subscribes or the connection ends.
-    async fn run<S: Stream>(&mut self, link: &mut Link<S>) -> Result<Box<Subscribe>> {
+    /// Serves calls and publishes until the connection is given a purpose, or ends.
+    async fn run<S: Stream>(&mut self, link: &mut Link<S>) -> Result<Purpose> {
         let (owe, owed) = mpsc::channel(OWED);
         let mut answering = pin!(answer(&mut link.writer, owed));
         // Answers are looked at first, so those that this turn makes wait for the next, and
@@ -101,7 +110,7 @@ impl Door {
         &mut self,
         reader: &mut Reader<impl Stream>,
         owe: mpsc::Sender<Owed>,
-    ) -> Result<Box<Subscribe>> {
+    ) -> Result<Purpose> {
         let mut unread = TURN_BYTES;
         loop {
             let Frame { message, payload } = reader.frame().await?;
@@ -128,7 +137,10 @@ impl Door {
                     place.send(Owed::Answer(answer));
                     let _ = reply.send(Box::pin(self.call(*call)).await);
                 }
-                Message::Subscribe(request) => return Ok(request),
+                Message::Subscribe(request) => return Ok(Purpose::Subscribe(request)),
+                Message::Query { text, parameters } => {
+                    return Ok(Purpose::Query(query::Request { text, parameters, payload }));
+                }
                 _ => return Err(unexpected()),
             }
         }

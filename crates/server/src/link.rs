@@ -6,7 +6,7 @@ use std::time::Duration;
 use socket2::SockRef;
 use tabletide_model::{Error, Result, error};
 pub(crate) use tabletide_wire::lost;
-use tabletide_wire::{Frame, Inbox, Message, Outbox};
+use tabletide_wire::{Frame, HEARTBEAT, Inbox, Message, Outbox};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 
 /// How long the other end has to read why it is being dropped.
@@ -86,6 +86,19 @@ impl<S: Stream> Writer<S> {
             self.outbox.advance(written);
         }
         Ok(())
+    }
+
+    /// Sends heartbeats until `awaited` is ready.
+    pub(crate) async fn waiting<T>(
+        &mut self,
+        mut awaited: impl Future<Output = T> + Unpin,
+    ) -> Result<T> {
+        loop {
+            match tokio::time::timeout(HEARTBEAT, &mut awaited).await {
+                Ok(value) => return Ok(value),
+                Err(_) => self.send(&Message::Heartbeat).await?,
+            }
+        }
     }
 
     pub(crate) async fn send(&mut self, message: &Message) -> Result<()> {

@@ -21,6 +21,8 @@ pub enum Message {
     Publish(Publish),
     /// To a subscriber. The payload is the batch's body, then any offsets, then any times.
     Rows(Rows),
+    /// To a `Query`. The payloads of these, end to end, are an Arrow IPC stream.
+    Results,
     /// A client's first message.
     Hello {
         /// The project of everything that follows.
@@ -60,12 +62,19 @@ pub enum Message {
     Accept(Option<Position>),
     /// From a client that has come to wait for the acknowledgements of unhurried publishes.
     Hurry,
+    /// From a client. The connection then carries the result, and closing it cancels the query.
+    Query {
+        /// The SQL.
+        text: String,
+        /// One row of values for `$1`, `$2`…, whose body is the payload.
+        parameters: Option<Box<(Schema, Head)>>,
+    },
 }
 
 impl Message {
     /// Whether an encoded message is one of those that carry rows, and so may be large.
     pub(crate) fn may_be_large(first_byte: u8) -> bool {
-        first_byte <= 1
+        first_byte <= 2
     }
 }
 

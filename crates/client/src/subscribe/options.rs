@@ -50,6 +50,12 @@ impl SubscribeOptions {
         self
     }
 
+    /// Only rows for which this SQL expression is true.
+    pub fn where_(mut self, expression: impl Into<String>) -> Self {
+        self.selection.where_ = Some(expression.into());
+        self
+    }
+
     /// Only these columns, in this order.
     pub fn columns(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.selection.columns = Some(columns.into_iter().map(Into::into).collect());

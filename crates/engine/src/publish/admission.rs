@@ -69,7 +69,7 @@ impl Admission {
             duplicates: (publish.batch.rows() - batch.rows()) as u64,
         };
         let ack = self.record(&stamp);
-        Ok(Admitted::New(Rows { stamp, batch }, ack))
+        Ok(Admitted::New(Rows::to_log(stamp, batch, &definition.schema), ack))
     }
 
     fn record(&mut self, stamp: &Stamp) -> Ack {
@@ -86,7 +86,7 @@ impl Admission {
     }
 
     /// Takes back the last publish that was admitted, because the log refused it.
-    pub(crate) fn retract(&mut self, table: &Table, Rows { stamp, batch }: &Rows) {
+    pub(crate) fn retract(&mut self, table: &Table, Rows { stamp, batch, .. }: &Rows) {
         self.end = stamp.offsets.start;
         self.writers.retract(&stamp.origin);
         if let Some(keys) = &mut self.keys {

@@ -138,7 +138,7 @@ fn read_keys(store: &Arc<Store>, table: &Table) -> Result<Option<Keys>> {
     while !unread.is_empty() {
         match reader.read(unread.clone()) {
             Ok(read) => {
-                for Rows { stamp, batch } in read.rows {
+                for Rows { stamp, batch, .. } in read.rows {
                     // A trimmed row's key may have come again, so it must not be taken in.
                     let first = stamp.offsets.start.max(unread.start);
                     let (skip, keep) = (first - stamp.offsets.start, stamp.offsets.end - first);

@@ -183,7 +183,7 @@ impl Publisher {
         }
         let checked = batch.check(schema)?;
         let column_times = match self.table.time_column {
-            Some(time) => time.span(&batch.unpack(schema)?),
+            Some(time) => time.span(&batch.pick(schema, &[time.position])?[0]),
             None => None,
         };
         let share = self.shares_memory && batch.body().len() >= SHARE_BYTES;

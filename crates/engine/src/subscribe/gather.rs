@@ -52,7 +52,7 @@ pub(super) struct Shape {
 impl Shape {
     pub(super) fn times(&self, chunk: &Chunk) -> Result<Vec<Nanos>> {
         Ok(match self.time_column {
-            Some(column) => column.read(chunk.columns(&self.table)?),
+            Some(column) => column.read(&chunk.columns(&self.table)?[column.position]),
             None => vec![chunk.commit_time; chunk.batch.rows()],
         })
     }

@@ -1,5 +1,6 @@
 //! From committed rows to deliveries.
 
+mod condition;
 mod cursor;
 mod filter;
 mod gather;
@@ -8,6 +9,7 @@ mod select;
 mod subscribers;
 mod subscription;
 
+pub(crate) use condition::Conditions;
 pub(crate) use filter::KeyIndex;
 pub use gather::{Delivery, Offsets};
 pub use push::{Push, Route};

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tabletide_model::{Definition, Nanos, Offset, Result, Schema, Selection, Times, ensure};
+use tabletide_model::{Definition, Error, Nanos, Offset, Result, Schema, Selection, Times, ensure};
 
+use super::condition::{Condition, Verdict};
 use super::filter::RowFilter;
 use super::gather::{DELIVERY_ROWS, Delivery, Gather, Shape};
 use crate::chunk::Chunk;
@@ -19,6 +20,9 @@ pub(super) struct Selector {
     pub(super) wanted: Times,
     pub(super) until: Option<Nanos>,
     filter: Option<RowFilter>,
+    pub(super) condition: Option<Arc<Condition>>,
+    /// The row at which `where` has failed, and why.
+    pub(super) failure: Option<(Offset, Error)>,
     shape: Shape,
     rows: Vec<u32>,
 }
@@ -55,11 +59,12 @@ impl Selector {
         let filter =
             selection.filter.as_ref().map(|f| RowFilter::new(f, definition)).transpose()?;
         let shape = Shape { table: table.clone(), columns, time_column, with_times };
-        Ok(Self { schema, wanted, until, filter, shape, rows: Vec::new() })
+        let (condition, failure, rows) = (None, None, Vec::new());
+        Ok(Self { schema, wanted, until, filter, condition, failure, shape, rows })
     }
 
     pub(super) fn is_filtered(&self) -> bool {
-        self.filter.is_some()
+        self.filter.is_some() || self.condition.is_some()
     }
 
     /// Whether the table has gained a column that one of these chunks has.
@@ -71,15 +76,18 @@ impl Selector {
         self.shape.table = table;
     }
 
-    /// The selected rows among those of `chunks` that are at `offsets`.
+    /// The selected rows among those of `chunks` that are at `offsets`, up to any failure.
+    /// `verdicts` are the condition's, if there is one.
     pub(super) fn select(
         &mut self,
         chunks: &[Arc<Chunk>],
         offsets: &Range<Offset>,
+        verdicts: &[Verdict],
     ) -> Result<Vec<Delivery>> {
+        let filtered = self.is_filtered();
         let Self { shape, rows, wanted, .. } = self;
         let mut gather = Gather::new(shape);
-        for chunk in chunks {
+        for (nth, chunk) in chunks.iter().enumerate() {
             let row = |offset: Offset| (offset - chunk.offsets.start) as u32;
             let range = row(offsets.start.max(chunk.offsets.start))
                 ..row(offsets.end.min(chunk.offsets.end));
@@ -87,14 +95,19 @@ impl Selector {
             let alone = chunks.len() == 1 || chunk.batch.body().len() >= FORWARD_BYTES;
             let as_stored = !shape.with_times && shape.columns.is_none();
             let fits = as_stored || chunk.batch.rows() <= DELIVERY_ROWS;
-            if whole && in_time && alone && fits && self.filter.is_none() {
+            if whole && in_time && alone && fits && !filtered {
                 gather.whole(chunk)?;
                 continue;
             }
             rows.clear();
-            match &mut self.filter {
-                Some(filter) => filter.find(chunk, chunk.columns(&shape.table)?, rows)?,
-                None => rows.extend(range.clone()),
+            let mut condition = self.condition.as_ref();
+            match (&mut self.filter, verdicts.get(nth)) {
+                (Some(filter), _) => filter.find(chunk, chunk.columns(&shape.table)?, rows)?,
+                (None, Some(Some(passes))) => {
+                    rows.extend(passes.set_indices_u32());
+                    condition = None;
+                }
+                (None, _) => rows.extend(range.clone()),
             }
             if !whole {
                 rows.retain(|row| range.contains(row));
@@ -103,7 +116,13 @@ impl Selector {
                 let times = shape.times(chunk)?;
                 rows.retain(|&row| wanted.holds(Times::at(times[row as usize])));
             }
+            if let Some(condition) = condition {
+                self.failure = condition.apply(chunk, &verdicts[nth], rows)?;
+            }
             gather.some(chunk, rows)?;
+            if self.failure.is_some() {
+                break;
+            }
         }
         gather.finish()
     }

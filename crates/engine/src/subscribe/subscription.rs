@@ -9,6 +9,7 @@ use tabletide_model::{
 };
 use tokio::sync::{Mutex, MutexGuard, SetOnce};
 
+use super::condition::{Condition, Verdict};
 use super::cursor::{Cursor, Step};
 use super::select::Selector;
 use super::subscribers::Live;
@@ -43,7 +44,11 @@ pub enum Event {
 pub struct Subscription {
     handle: Handle,
     cursor: Cursor,
+    /// What the cursor last gave, while it waits for the verdicts of `where`.
+    step: Option<Step>,
     selector: Selector,
+    /// Every selected row before this offset has been delivered.
+    scanned: Offset,
     caught_up: bool,
 }
 
@@ -127,7 +132,12 @@ impl Subscription {
         request: &Subscribe,
         peer: &Arc<str>,
     ) -> Result<(Self, Subscribed)> {
-        let selector = Selector::new(&table.definition(), &request.selection, request.with_times)?;
+        let Subscribe { selection, with_times, .. } = request;
+        let mut selector = Selector::new(&table.definition(), selection, *with_times)?;
+        if let Some(text) = &selection.where_ {
+            let condition = Condition::find(shared, table, text).await;
+            selector.condition = Some(condition.map_err(|error| error.within("where"))?);
+        }
         let (subscriber, is_new) = (request.subscriber, key.is_some() && request.resume.is_none());
         let (start, skipped, live, first_use) = {
             let mut subscribers = table.subscribers.lock();
@@ -157,7 +167,8 @@ impl Subscription {
             Cursor::new(table.clone(), shared.store.clone(), unread, selector.wanted, step_bytes);
         let (subject, schema) = (table.subject.clone(), selector.schema.clone());
         let handle = Handle { shared: shared.clone(), table: table.clone(), live };
-        let subscription = Self { handle, cursor, selector, caught_up: false };
+        let subscription =
+            Self { handle, cursor, step: None, selector, scanned: start.offset, caught_up: false };
         if is_new {
             let (saving, key) = (table.clone(), subscription.handle.live.key.clone());
             let saved = shared.queue.run(|committer| committer.save(saving)).await;
@@ -177,7 +188,7 @@ impl Subscription {
 
     /// Every selected row before this offset has been delivered; and whether the table had no more.
     pub fn progress(&self) -> (Offset, bool) {
-        (self.cursor.unread.start, self.caught_up)
+        (self.scanned, self.caught_up)
     }
 
     /// Waits for the next event. If it is cancelled, nothing is lost.
@@ -189,10 +200,12 @@ impl Subscription {
         let table = self.handle.table.clone();
         loop {
             let (changed, time_is_up) = (table.changed.notified(), self.time_is_up());
-            if self.cursor.unread.is_empty() {
-                return Ok(Event::End);
+            if let Some((_, error)) = &self.selector.failure {
+                return Err(error.clone());
             }
-            let (deliveries, caught_up) = match self.cursor.step().await? {
+            let Some((step, verdicts)) = self.step().await? else { return Ok(Event::End) };
+            self.scanned = self.cursor.unread.start;
+            let (deliveries, mut caught_up) = match step {
                 Step::Gap(offsets) => return Ok(Event::Gap(offsets)),
                 Step::CaughtUp if time_is_up => return Ok(Event::End),
                 Step::CaughtUp if self.caught_up => {
@@ -204,16 +217,31 @@ impl Subscription {
                     if self.selector.is_outgrown(&chunks) {
                         self.selector.learn_columns(table.definition().schema.clone());
                     }
-                    (self.selector.select(&chunks, &offsets)?, caught_up)
+                    (self.selector.select(&chunks, &offsets, &verdicts)?, caught_up)
                 }
             };
-            let scanned = self.cursor.unread.start;
+            if let Some((offset, _)) = self.selector.failure {
+                (self.scanned, caught_up) = (offset, false);
+            }
+            let scanned = self.scanned;
             self.handle.live.sent.store(scanned, Ordering::Relaxed);
             let was_caught_up = std::mem::replace(&mut self.caught_up, caught_up);
             if !(deliveries.is_empty() && caught_up && was_caught_up) {
                 return Ok(Event::Rows { deliveries, scanned, caught_up });
             }
         }
+    }
+
+    /// The cursor's next step, and the verdicts on its chunks.
+    async fn step(&mut self) -> Result<Option<(Step, Vec<Verdict>)>> {
+        if self.step.is_none() && !self.cursor.unread.is_empty() {
+            self.step = Some(self.cursor.step().await?);
+        }
+        let verdicts = match (&self.step, &self.selector.condition) {
+            (Some(Step::Rows(chunks, ..)), Some(condition)) => condition.judge(chunks).await?,
+            _ => Vec::new(),
+        };
+        Ok(self.step.take().map(|step| (step, verdicts)))
     }
 
     fn time_is_up(&self) -> bool {

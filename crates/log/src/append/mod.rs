@@ -104,13 +104,14 @@ impl Log {
 
     /// Adds a publish to the group that the next [`commit`](Self::commit) syncs. The disk may start
     /// on it at once; any failure is reported by the commit.
-    pub fn add(&mut self, Rows { stamp, batch }: &Rows) {
+    pub fn add(&mut self, Rows { stamp, batch, column_starts }: &Rows) {
         let mut group = self.group.take().unwrap_or_else(|| self.begin_group(true));
         if group.failure.is_none() {
             let run = self.runs.entry(stamp.table).or_default();
             let kind = Kind::Rows(stamp.clone(), (batch.rows() > 0).then(|| run.head(batch)));
             let index = self.next_index + group.placed.len() as u64;
-            let header = Header::new(kind, index, group.synced, batch.body());
+            let header =
+                Header::with_columns(kind, index, group.synced, batch.body(), column_starts);
             group.placed.push((self.staged.push(&header, batch.body()), header));
             group.failure = self.write_piece().err().map(Failure::Writing);
         }

@@ -67,7 +67,7 @@ impl Dictionaries {
     }
 
     /// Joins the codes of the `nth` symbol column to their text.
-    pub(super) fn attach(&self, nth: usize, codes: &ArrayRef) -> Result<ArrayRef> {
+    pub fn attach(&self, nth: usize, codes: &ArrayRef) -> Result<ArrayRef> {
         let values = self.shared(nth).clone();
         let (keys, greatest): (Vec<i32>, usize) = with_codes!(codes, |codes| (
             codes.iter().map(|&code| code as i32).collect(),

@@ -86,7 +86,7 @@ impl Decoder {
         if head.adds_symbols() {
             self.add(head)?;
         }
-        Ok(Batch { rows, width, body, dictionaries: self.dictionaries.clone(), symbol_bytes: 0 })
+        Ok(Batch::new(rows, width, body, self.dictionaries.clone()))
     }
 
     fn add(&mut self, Head { counts, lengths, text, .. }: &Head) -> Result<()> {

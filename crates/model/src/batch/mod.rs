@@ -59,6 +59,8 @@ pub struct Batch {
     dictionaries: Arc<Dictionaries>,
     /// What packing it added to them.
     symbol_bytes: usize,
+    /// Whether the body has only the columns that will be [picked](Self::pick).
+    thin: bool,
 }
 
 impl Batch {
@@ -68,7 +70,16 @@ impl Batch {
         let mut body =
             body::Writer::new(columns.len(), columns.iter().map(|c| body::size(c)).sum());
         columns.iter().for_each(|column| body.array(column));
-        Self { rows, width: columns.len(), body: body.finish(), dictionaries, symbol_bytes: 0 }
+        Self::new(rows, columns.len(), body.finish(), dictionaries)
+    }
+
+    fn new(rows: usize, width: usize, body: Buffer, dictionaries: Arc<Dictionaries>) -> Self {
+        Self { rows, width, body, dictionaries, symbol_bytes: 0, thin: false }
+    }
+
+    /// Says that the body has lost all columns but those that will be [picked](Self::pick).
+    pub fn thin(self) -> Self {
+        Self { thin: true, ..self }
     }
 
     /// How many rows it has.
@@ -110,6 +121,14 @@ impl Batch {
         arrays.extend(
             schema.columns()[arrays.len()..].iter().map(|column| Self::nulls(column, self.rows)),
         );
+        Ok(arrays)
+    }
+
+    /// As [`unpack`](Self::unpack), for the columns at `positions`, which rise.
+    pub fn pick(&self, schema: &Schema, positions: &[usize]) -> Result<Vec<ArrayRef>> {
+        let mut arrays = body::pick(self, schema, positions)?;
+        let added = positions[arrays.len()..].iter().map(|&position| &schema.columns()[position]);
+        arrays.extend(added.map(|column| Self::nulls(column, self.rows)));
         Ok(arrays)
     }
 

@@ -126,7 +126,7 @@ impl Packer {
             self.dictionaries = self.dictionaries.grown(self.interners.iter().map(|i| &i.text));
         }
         let batch =
-            Batch { rows, width, body, dictionaries: self.dictionaries.clone(), symbol_bytes };
+            Batch { symbol_bytes, ..Batch::new(rows, width, body, self.dictionaries.clone()) };
         if after > RESTART_BYTES {
             *self = Self::default();
         }

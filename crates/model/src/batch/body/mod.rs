@@ -9,7 +9,7 @@ mod read;
 mod write;
 
 pub use read::Checked;
-pub(super) use read::{Codes, unpack};
+pub(super) use read::{Codes, pick, unpack};
 pub(super) use write::{Writer, size};
 
 const _: () = assert!(cfg!(target_endian = "little"), "bodies hold Arrow's native buffers");

@@ -10,7 +10,7 @@ use arrow_array::{
 use arrow_buffer::{
     ArrowNativeType, BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer,
 };
-use arrow_schema::DataType;
+use arrow_schema::{DataType, FieldRef};
 
 use super::HAS_NULLS;
 use crate::{Batch, ColumnType, Error, Result, Schema, convert, error};
@@ -62,6 +62,17 @@ impl Batch {
             false => Err(malformed("it is longer than its rows need")),
         }
     }
+
+    /// Where in the body each column begins.
+    pub fn column_starts(&self, schema: &Schema) -> Result<Vec<u32>> {
+        let mut reader = Reader { body: &self.body, at: 0 };
+        let columns = schema.arrow().fields().iter().zip(reader.skip(self.width)?);
+        let start = |(field, &tag): (&FieldRef, _)| {
+            let start = reader.at as u32;
+            reader.pass(field.data_type(), tag, self.rows).map(|()| start)
+        };
+        columns.map(start).collect()
+    }
 }
 
 fn code_width(tag: u8) -> usize {
@@ -74,6 +85,23 @@ pub(crate) fn unpack(batch: &Batch, schema: &Schema) -> Result<Vec<ArrayRef>> {
     let mut arrays = Vec::with_capacity(schema.columns().len());
     for (field, &tag) in schema.arrow().fields().iter().zip(tags) {
         arrays.push(reader.array(field.data_type(), tag, batch.rows)?);
+    }
+    Ok(arrays)
+}
+
+pub(crate) fn pick(batch: &Batch, schema: &Schema, positions: &[usize]) -> Result<Vec<ArrayRef>> {
+    let mut reader = Reader { body: &batch.body, at: 0 };
+    let tags = reader.skip(batch.width)?;
+    let mut arrays = Vec::with_capacity(positions.len());
+    for (position, (field, &tag)) in schema.arrow().fields().iter().zip(tags).enumerate() {
+        match positions.get(arrays.len()) {
+            None => break,
+            Some(&next) if next == position => {
+                arrays.push(reader.array(field.data_type(), tag, batch.rows)?);
+            }
+            Some(_) if batch.thin => {}
+            Some(_) => reader.pass(field.data_type(), tag, batch.rows)?,
+        }
     }
     Ok(arrays)
 }
@@ -124,6 +152,21 @@ impl<'a> Reader<'a> {
         let length = offsets[rows] as usize;
         // SAFETY: there is at least one offset, the first is zero, and none is below the last.
         Ok((unsafe { OffsetBuffer::new_unchecked(offsets) }, length))
+    }
+
+    /// Goes past a column without looking at its values.
+    fn pass(&mut self, data_type: &DataType, tag: u8, rows: usize) -> Result<()> {
+        self.skip(if tag & HAS_NULLS == 0 { 0 } else { rows.div_ceil(8) })?;
+        let length = match (data_type, data_type.primitive_width()) {
+            (_, Some(width)) => rows * width,
+            (DataType::Dictionary(..), _) => rows * code_width(tag),
+            (DataType::FixedSizeBinary(width), _) => rows * *width as usize,
+            (DataType::Boolean, _) => rows.div_ceil(8),
+            _ => u32::from_le_bytes(self.skip(4 * (rows + 1))?.as_chunks().0[rows]) as usize,
+        };
+        let DataType::List(item) = data_type else { return self.skip(length).map(drop) };
+        let tag = self.skip(1)?[0];
+        self.pass(item.data_type(), tag, length)
     }
 
     fn primitive<T: ArrowPrimitiveType>(

@@ -1,0 +1,148 @@
+//! A subscription's `where`. A chunk is tested once, for all subscribers with the same text.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use arrow_array::{RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_buffer::BooleanBuffer;
+use arrow_select::take::take;
+use foldhash::HashMap;
+use tabletide_model::{Error, Offset, Result};
+use tokio::sync::Mutex;
+
+use crate::chunk::Chunk;
+use crate::committer::stopping;
+use crate::engine::Shared;
+use crate::picks::{Part, shed_symbols};
+use crate::table::Table;
+use crate::{Picks, Predicate};
+
+/// Verdicts are forgotten in halves of this size.
+const VERDICT_BYTES: usize = 2 << 20;
+/// A test that is expected to take longer leaves the thread that serves connections.
+const BRIEF: Duration = Duration::from_micros(500);
+
+/// A table's conditions, by their text.
+pub(crate) type Conditions = HashMap<String, Weak<Condition>>;
+
+/// Which rows of a chunk pass, or `None` if testing some row failed.
+pub(super) type Verdict = Option<BooleanBuffer>;
+
+pub(crate) struct Condition {
+    predicate: Box<dyn Predicate>,
+    known: Arc<Mutex<Known>>,
+}
+
+/// Verdicts by their chunk's first offset.
+#[derive(Default)]
+struct Known {
+    newer: HashMap<Offset, Verdict>,
+    older: HashMap<Offset, Verdict>,
+    bytes: usize,
+    /// How long the last test took, and of how many bytes.
+    last: Option<(Duration, u64)>,
+}
+
+fn whole(chunk: &Chunk) -> Part {
+    Part { batch: chunk.batch.clone(), first: chunk.offsets.start, rows: 0..chunk.batch.rows() }
+}
+
+impl Condition {
+    pub(super) async fn find(shared: &Shared, table: &Table, text: &str) -> Result<Arc<Self>> {
+        if let Some(found) = table.conditions.lock().get(text).and_then(Weak::upgrade) {
+            return Ok(found);
+        }
+        let schema = table.definition().schema.clone();
+        let predicate = shared.sql()?.predicate(text.into(), schema).await;
+        let new = Arc::new(Self { predicate: predicate?, known: Arc::default() });
+        let mut conditions = table.conditions.lock();
+        conditions.retain(|_, condition| condition.strong_count() > 0);
+        let first = conditions.entry(text.into()).or_insert_with(|| Arc::downgrade(&new));
+        Ok(first.upgrade().unwrap_or(new))
+    }
+
+    /// A verdict on each chunk. If it is cancelled, the work is kept for the next call.
+    pub(super) async fn judge(self: &Arc<Self>, chunks: &[Arc<Chunk>]) -> Result<Vec<Verdict>> {
+        let mut known = self.known.clone().lock_owned().await;
+        if known.bytes > VERDICT_BYTES {
+            (known.older, known.bytes) = (std::mem::take(&mut known.newer), 0);
+        }
+        let new = || chunks.iter().filter(|chunk| known.get(chunk).is_none());
+        let (bytes, parts): (u64, Vec<_>) =
+            (new().map(|chunk| chunk.bytes).sum(), new().map(|chunk| whole(chunk)).collect());
+        let brief = |(took, of): (Duration, u64)| took.mul_f64(bytes as f64 / of as f64) < BRIEF;
+        if parts.is_empty() || known.last.is_some_and(brief) {
+            self.learn(&parts, bytes, &mut known);
+        } else {
+            let this = self.clone();
+            let learn = move || {
+                this.learn(&parts, bytes, &mut known);
+                known
+            };
+            known = tokio::task::spawn_blocking(learn).await.map_err(|_| stopping())?;
+        }
+        Ok(chunks.iter().map(|chunk| known.get(chunk).cloned().flatten()).collect())
+    }
+
+    fn learn(&self, mut parts: &[Part], bytes: u64, known: &mut Known) {
+        let began = Instant::now();
+        while !parts.is_empty() {
+            let joined = parts.split_off(..Picks::joinable(parts)).expect("it counts these");
+            let rows = self.predicate.picks().join(joined);
+            let (passes, mut at) = (rows.and_then(|rows| self.predicate.test(&rows)).ok(), 0);
+            for Part { first, rows, .. } in joined {
+                known.newer.insert(*first, passes.as_ref().map(|all| all.slice(at, rows.len())));
+                known.bytes += size_of::<(Offset, Verdict)>() + rows.len() / 8;
+                at += rows.len();
+            }
+            known.last = Some((began.elapsed(), bytes));
+        }
+    }
+
+    /// Keeps those of a chunk's `rows` that pass. If one fails, only rows before it are kept, and
+    /// its offset is returned with the reason. Rows that the subscriber does not want cannot fail.
+    pub(super) fn apply(
+        &self,
+        chunk: &Chunk,
+        verdict: &Verdict,
+        rows: &mut Vec<u32>,
+    ) -> Result<Option<(Offset, Error)>> {
+        if let Some(passes) = verdict {
+            rows.retain(|&row| passes.value(row as usize));
+            return Ok(None);
+        }
+        let all = self.predicate.picks().join(&[whole(chunk)])?;
+        let candidates = std::mem::take(rows);
+        let (mut untested, mut step) = (&candidates[..], candidates.len());
+        while !untested.is_empty() {
+            let some = &untested[..step.min(untested.len())];
+            match self.predicate.test(&only(&all, some)?) {
+                Ok(passes) => {
+                    rows.extend(passes.set_indices().map(|nth| some[nth]));
+                    untested = &untested[some.len()..];
+                }
+                Err(_) if some.len() > 1 => step = some.len() / 2,
+                Err(error) => {
+                    let offset = chunk.offsets.start + u64::from(some[0]);
+                    let error = error.within(format_args!("where fails at offset {offset}"));
+                    return Ok(Some((offset, error.with_offsets(offset..offset + 1))));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Known {
+    fn get(&self, chunk: &Chunk) -> Option<&Verdict> {
+        self.newer.get(&chunk.offsets.start).or_else(|| self.older.get(&chunk.offsets.start))
+    }
+}
+
+/// These rows, with no symbol of any other.
+fn only(all: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
+    let rows = UInt32Array::from(rows.to_vec());
+    let columns = all.columns().iter().map(|column| shed_symbols(take(column, &rows, None)?, 0));
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+    Ok(RecordBatch::try_new_with_options(all.schema(), columns.collect::<Result<_>>()?, &options)?)
+}

@@ -1,0 +1,111 @@
+//! Reads SQL, within its limits.
+
+use std::ops::ControlFlow;
+
+use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast::{self, Expr, Visit, Visitor};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use tabletide_model::limits::{SQL_BYTES, SQL_NESTING, SQL_WORDS};
+use tabletide_model::{OFFSET_COLUMN, Result, ensure, error};
+
+use crate::errors::{explain, position};
+
+/// SQL that has been cut into words.
+pub(crate) struct Text(Vec<TokenWithSpan>);
+
+impl Text {
+    pub(crate) fn new(text: &str) -> Result<Self> {
+        let most = SQL_BYTES >> 20;
+        ensure!(text.len() <= SQL_BYTES, Limit, "SQL may have at most {most} MiB");
+        let text = text.trim_start_matches('\u{feff}');
+        let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
+        let tokens = tokens.map_err(|error| explain(ParserError::from(error).into()))?;
+        // Chains of operators nest without the parser recursing, and even dropping them recurses.
+        let words = tokens.iter().filter(|word| {
+            use Token::*;
+            let value = matches!(word.token, Number(..) | SingleQuotedString(_));
+            !value && !matches!(word.token, Whitespace(_) | Comma | LParen | RParen)
+        });
+        ensure!(
+            words.count() <= SQL_WORDS,
+            Limit,
+            "SQL may have at most {SQL_WORDS} words and operators"
+        );
+        Ok(Self(tokens))
+    }
+
+    pub(crate) fn mentions_offsets(&self) -> bool {
+        self.0.iter().any(|word| matches!(&word.token, Token::Word(w) if w.value == OFFSET_COLUMN))
+    }
+
+    fn parse<T>(
+        self,
+        parse: impl FnOnce(&mut DFParser) -> datafusion::common::Result<T>,
+    ) -> Result<T> {
+        let end = self.0.last().map(|last| last.span.end);
+        let parsed = DFParserBuilder::new(self.0).build().and_then(|mut parser| parse(&mut parser));
+        parsed.map_err(explain).map_err(|error| match end {
+            Some(end) if error.message().ends_with("EOF") => {
+                error.within(position(end.line, end.column))
+            }
+            _ => error,
+        })
+    }
+
+    pub(crate) fn expression(self) -> Result<ast::ExprWithAlias> {
+        let expression = self.parse(|parser| parser.parse_into_expr())?;
+        check_nesting(&expression.expr).map(|()| expression)
+    }
+
+    pub(crate) fn statement(self) -> Result<Statement> {
+        let mut statements = self.parse(|parser| parser.parse_statements())?;
+        ensure!(statements.len() <= 1, Sql, "give one statement at a time");
+        let mut statement =
+            statements.pop_front().ok_or_else(|| error!(Sql, "there is no query"))?;
+        check_nesting(query(&mut statement)?).map(|()| statement)
+    }
+}
+
+/// The part of a statement that says what to read. Any other kind of statement is refused.
+pub(crate) fn query(statement: &mut Statement) -> Result<&mut ast::Statement> {
+    use ast::Statement::{ExplainTable, Query};
+    match statement {
+        Statement::Explain(explain) => query(&mut explain.statement),
+        Statement::Statement(inner) if matches!(**inner, Query(_) | ExplainTable { .. }) => {
+            Ok(inner)
+        }
+        _ => Err(refused()),
+    }
+}
+
+pub(crate) fn refused() -> tabletide_model::Error {
+    error!(
+        Denied,
+        "only SELECT, EXPLAIN and DESCRIBE are run; SQL changes no rows, and never touches the \
+         server's files"
+    )
+}
+
+fn check_nesting(tree: &impl Visit) -> Result<()> {
+    let fits = tree.visit(&mut Depth(0)).is_continue();
+    ensure!(fits, Limit, "expressions may nest {SQL_NESTING} deep; use IN for a long chain of OR");
+    Ok(())
+}
+
+struct Depth(usize);
+
+impl Visitor for Depth {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.0 += 1;
+        if self.0 > SQL_NESTING { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.0 -= 1;
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,94 @@
+//! The `system` tables, which describe the project.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, DurationMillisecondArray, RecordBatch, StringArray, TimestampNanosecondArray,
+    UInt64Array,
+};
+use datafusion::catalog::{MemTable, TableProvider};
+use tabletide_engine::{Connection, Session};
+use tabletide_model::{Result, SubscriptionInfo, TableInfo, error};
+
+use crate::errors::explain;
+
+pub(crate) const SCHEMA: &str = "system";
+
+type Columns = Vec<(&'static str, ArrayRef)>;
+
+pub(crate) fn table(session: &Session, name: &str) -> Result<Arc<dyn TableProvider>> {
+    let columns = match name.to_ascii_lowercase().as_str() {
+        "tables" => tables(&session.status().tables),
+        "columns" => columns(&session.status().tables),
+        "subscriptions" => subscriptions(&session.status().subscriptions),
+        "connections" => connections(&session.connections()),
+        _ => {
+            let known = "tables, columns, subscriptions and connections";
+            return Err(error!(NoSuchTable, "there is no system.{name}; system has {known}"));
+        }
+    };
+    let nullable = columns.into_iter().map(|(name, array)| (name, array, true));
+    let rows = RecordBatch::try_from_iter_with_nullable(nullable)?;
+    Ok(Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]]).map_err(explain)?))
+}
+
+fn texts<'a, T, S: ToString>(rows: &'a [T], cell: impl Fn(&'a T) -> Option<S>) -> ArrayRef {
+    Arc::new(rows.iter().map(|row| cell(row).map(|c| c.to_string())).collect::<StringArray>())
+}
+
+fn numbers<T>(rows: &[T], cell: impl Fn(&T) -> Option<u64>) -> ArrayRef {
+    Arc::new(rows.iter().map(cell).collect::<UInt64Array>())
+}
+
+fn tables(all: &[TableInfo]) -> Columns {
+    let age = |t: &TableInfo| t.definition.retention.age.map(|age| age.as_millis() as i64);
+    let key = |t: &TableInfo| Some(t.definition.dedupe_on.join(",")).filter(|key| !key.is_empty());
+    vec![
+        ("name", texts(all, |t| Some(&t.subject))),
+        ("storage", texts(all, |t| t.definition.storage.map(|s| format!("{s:?}").to_lowercase()))),
+        ("rows", numbers(all, |t| Some(t.offsets.end - t.offsets.start))),
+        ("first_offset", numbers(all, |t| Some(t.offsets.start))),
+        ("next_offset", numbers(all, |t| Some(t.offsets.end))),
+        ("bytes", numbers(all, |t| Some(t.bytes))),
+        ("filter_column", texts(all, |t| t.definition.filter_column.as_ref())),
+        ("time_column", texts(all, |t| t.definition.time_column.as_ref())),
+        ("dedupe_on", texts(all, key)),
+        ("retain_rows", numbers(all, |t| t.definition.retention.rows)),
+        ("retain_bytes", numbers(all, |t| t.definition.retention.bytes)),
+        ("retain_for", Arc::new(all.iter().map(age).collect::<DurationMillisecondArray>())),
+    ]
+}
+
+fn columns(tables: &[TableInfo]) -> Columns {
+    let all =
+        tables.iter().flat_map(|t| (0..).zip(t.definition.schema.columns()).map(move |c| (t, c)));
+    let all: &Vec<_> = &all.collect();
+    vec![
+        ("table_name", texts(all, |(table, _)| Some(&table.subject))),
+        ("position", numbers(all, |(_, (position, _))| Some(*position))),
+        ("name", texts(all, |(_, (_, column))| Some(&column.name))),
+        ("type", texts(all, |(_, (_, column))| Some(&column.column_type))),
+    ]
+}
+
+fn subscriptions(all: &[SubscriptionInfo]) -> Columns {
+    vec![
+        ("table_name", texts(all, |s| Some(&s.subject))),
+        ("action", texts(all, |s| s.action.as_ref())),
+        ("peer", texts(all, |s| s.peer.as_ref())),
+        ("push", texts(all, |s| s.push.as_ref())),
+        ("next_offset", numbers(all, |s| Some(s.offset))),
+        ("lag", numbers(all, |s| Some(s.lag))),
+        ("trouble", texts(all, |s| s.trouble.as_ref())),
+    ]
+}
+
+fn connections(all: &[Connection]) -> Columns {
+    let opened = TimestampNanosecondArray::from_iter_values(all.iter().map(|c| c.opened));
+    vec![
+        ("id", numbers(all, |c| Some(c.id))),
+        ("peer", texts(all, |c| Some(&c.peer))),
+        ("door", texts(all, |c| Some(c.door))),
+        ("opened", Arc::new(opened.with_timezone("UTC"))),
+    ]
+}
