@@ -9,6 +9,7 @@ mod push;
 mod replay;
 mod serve;
 mod source_position;
+mod sql;
 mod status;
 mod subscribe;
 mod values;
@@ -21,8 +22,10 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use tabletide_client::{Client, Options};
 
+pub use status::{subscription_json, table_json};
+
 /// The address that `serve` listens on and clients dial, unless they are told another.
-const DEFAULT_ADDRESS: &str = "127.0.0.1:8848";
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8848";
 
 /// Says something to the user. Names and values in it cannot command their terminal.
 macro_rules! say {
@@ -79,6 +82,8 @@ enum Command {
     Unsubscribe(manage::Unsubscribe),
     /// Write out the rows of some tables, merged in order of time
     Replay(replay::Replay),
+    /// Run a query over the tables' retained rows
+    Sql(sql::Sql),
     /// Add a column to a table
     Alter(manage::Alter),
     /// Delete a table's oldest rows
@@ -109,6 +114,7 @@ impl Command {
             Self::Subscribe(command) => command.run(&server.client()?),
             Self::Unsubscribe(command) => command.run(&server.client()?),
             Self::Replay(command) => command.run(&server.client()?),
+            Self::Sql(command) => command.run(&server.client()?),
             Self::Alter(command) => command.run(&server.client()?),
             Self::Trim(command) => command.run(&server.client()?),
             Self::Archive(command) => command.run(&server.client()?),

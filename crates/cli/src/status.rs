@@ -55,7 +55,8 @@ fn print_json(json: &Json) -> Result<()> {
     Ok(writeln!(io::stdout(), "{json:#}")?)
 }
 
-fn table_json(TableInfo { subject, definition, offsets, bytes, .. }: &TableInfo) -> Json {
+/// A table as programs are shown it.
+pub fn table_json(TableInfo { subject, definition, offsets, bytes, .. }: &TableInfo) -> Json {
     let Definition { schema, storage, filter_column, time_column, dedupe_on, retention } =
         definition;
     let columns = schema.columns().iter().map(|c| json!({ "name": c.name, "type": c.column_type }));
@@ -76,7 +77,8 @@ fn table_json(TableInfo { subject, definition, offsets, bytes, .. }: &TableInfo)
     })
 }
 
-fn subscription_json(subscription: &SubscriptionInfo) -> Json {
+/// A subscription as programs are shown it.
+pub fn subscription_json(subscription: &SubscriptionInfo) -> Json {
     let SubscriptionInfo { subject, action, peer, push, offset, lag, trouble } = subscription;
     json!({
         "table": subject,

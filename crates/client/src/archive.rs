@@ -3,7 +3,7 @@
 //! A file gets its name, which says what it holds, only once it is synced and has been read back
 //! and compared with the table. So a run that follows a crash writes just what is missing.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -17,6 +17,7 @@ use tabletide_model::{
     ColumnType, Error, Offset, Result, Schema, Start, Stop, TableInfo, Time, ensure, error,
 };
 
+use crate::interrupt::{self, SLICE};
 use crate::{Client, SubscribeOptions, Subscription};
 
 /// Rows in one file, which is the most that a crash makes a run write again.
@@ -66,7 +67,12 @@ impl Client {
         let (folder, subject) = (folder.as_ref(), self.table(table)?.subject);
         fs::create_dir_all(folder).map_err(failed(folder))?;
         let lock = File::open(folder).map_err(failed(folder))?;
-        lock.lock().map_err(failed(folder))?;
+        while let Err(refusal) = lock.try_lock() {
+            match refusal {
+                TryLockError::WouldBlock => interrupt::sleep(SLICE)?,
+                TryLockError::Error(error) => return Err(failed(folder)(error)),
+            }
+        }
         // Only now, since the run that had the lock may have written later rows, or trimmed.
         let table = self.table(table)?;
         let name = subject.as_str()[1..].chars().take(100);

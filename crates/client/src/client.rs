@@ -119,7 +119,7 @@ impl Client {
                 Err(error)
                     if is_lost(&error) && began.elapsed() < self.options().connect_timeout =>
                 {
-                    std::thread::sleep(backoff.next());
+                    crate::interrupt::sleep(backoff.next())?;
                 }
                 other => return other,
             }

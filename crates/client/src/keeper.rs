@@ -13,17 +13,19 @@ const TICK: Duration = Duration::from_millis(200);
 #[derive(Default)]
 struct Kept {
     uplinks: Vec<Weak<Uplink>>,
-    running: bool,
+    /// The process in which the thread runs. A fork's child has the memory but not the thread.
+    running: Option<u32>,
 }
 
-static KEPT: Mutex<Kept> = Mutex::new(Kept { uplinks: Vec::new(), running: false });
+static KEPT: Mutex<Kept> = Mutex::new(Kept { uplinks: Vec::new(), running: None });
 
 /// Looks after an uplink until it is dropped. The thread runs only while there is one.
 pub(crate) fn keep(uplink: &Arc<Uplink>) -> Result<()> {
     let mut kept = KEPT.lock();
-    if !kept.running {
+    let process = Some(std::process::id());
+    if kept.running != process {
         spawn("keeper", run)?;
-        kept.running = true;
+        *kept = Kept { uplinks: Vec::new(), running: process };
     }
     kept.uplinks.push(Arc::downgrade(uplink));
     Ok(())
@@ -34,8 +36,8 @@ fn run() {
         std::thread::sleep(TICK);
         let mut kept = KEPT.lock();
         kept.uplinks.retain(|uplink| uplink.strong_count() > 0);
-        kept.running = !kept.uplinks.is_empty();
-        if !kept.running {
+        if kept.uplinks.is_empty() {
+            kept.running = None;
             return;
         }
         let uplinks: Vec<_> = kept.uplinks.iter().filter_map(Weak::upgrade).collect();

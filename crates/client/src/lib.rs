@@ -26,9 +26,11 @@
 #[cfg(feature = "archive")]
 mod archive;
 mod client;
+pub mod interrupt;
 mod keeper;
 mod link;
 mod publish;
+mod query;
 mod subscribe;
 mod transport;
 
@@ -37,8 +39,9 @@ pub use archive::{ArchiveOptions, Archived};
 pub use arrow_array;
 pub use client::{Client, Options, PushOptions};
 pub use publish::{Writer, WriterOptions, Written};
+pub use query::Query;
 pub use subscribe::{
-    Delivery, Handler, Handling, Merged, Offsets, Receiver, Replay, ReplayOptions,
+    Closer, Delivery, Handler, Handling, Merged, Offsets, Receiver, Replay, ReplayOptions,
     SubscribeOptions, Subscription,
 };
 pub use tabletide_model::{

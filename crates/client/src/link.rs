@@ -11,11 +11,15 @@ use tabletide_model::{Code, Error, Result, error};
 pub(crate) use tabletide_wire::lost;
 use tabletide_wire::{Answer, Call, Frame, Inbox, Message, Outbox};
 
-/// A blocked read or write returns this often, so that deadlines need no system call of their own.
-const SLICE: Duration = Duration::from_millis(50);
+use crate::interrupt::{self, SLICE};
 
 pub(crate) fn is_lost(error: &Error) -> bool {
     error.code() == Code::Unavailable
+}
+
+/// Whether a subscriber can go on after the error.
+pub(crate) fn is_passing(error: &Error) -> bool {
+    matches!(error.code(), Code::Gap | Code::Interrupted)
 }
 
 pub(crate) fn unexpected() -> Error {
@@ -49,6 +53,9 @@ impl Socket {
                 Err(error) if !must_wait(&error) => return Err(lost(error)),
                 Err(_) if stalled.get_or_insert_with(Instant::now).elapsed() < self.silence => {}
                 Err(_) => return Err(lost("the other end has stopped reading")),
+            }
+            if !outbox.is_empty() {
+                interrupt::check()?;
             }
         }
         Ok(())
@@ -102,6 +109,7 @@ impl Link {
         silence: Duration,
     ) -> Result<Self> {
         let socket = socket2::Socket::from(fd);
+        // Reads and writes return this often, so that deadlines need no system call of their own.
         socket
             .set_read_timeout(Some(SLICE))
             .and(socket.set_write_timeout(Some(SLICE)))
@@ -130,6 +138,7 @@ impl Link {
             if let Some(frame) = self.inbox.frame()? {
                 return Ok(Some(frame));
             }
+            interrupt::check()?;
             let began = Instant::now();
             let left = deadline.map_or(SLICE, |deadline| deadline.saturating_duration_since(began));
             if (left >= SLICE || wait_readable(&[self.as_fd()], left)) && self.read()? {

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use tabletide_model::{Ack, Batch, Code, Outcome, Result};
+use tabletide_model::{Ack, Batch, Code, Error, Outcome, Result};
 use tabletide_wire::{Message, STREAMS};
 
 use super::stream::{self, Stream};
-use crate::Client;
 use crate::link::{Backoff, Link, is_lost, unexpected};
+use crate::{Client, interrupt};
 
 const MOMENT: Duration = Duration::from_millis(5);
 
@@ -53,17 +53,14 @@ impl Connection {
             let reused = idle.as_ref().is_some_and(|idle| idle.streams.contains_key(table));
             let error = match attempt.run(idle.take()) {
                 Ok(ack) => return Ok(ack),
-                Err(error) => match &attempt.stream {
-                    Some(stream) => stream.verdict(error),
-                    None => error.with_outcome(Outcome::NotWritten),
-                },
+                Err(error) => attempt.verdict(error),
             };
             // Since the stream was opened, the table may have gained a column or been made again.
             let outdated = matches!(error.code(), Code::Schema | Code::TableChanged | Code::Value);
             if reused && outdated && error.outcome() == Some(Outcome::NotWritten) {
                 attempt.stream = None;
             } else if is_lost(&error) && Instant::now() < deadline {
-                std::thread::sleep(backoff.next());
+                interrupt::sleep(backoff.next()).map_err(|error| attempt.verdict(error))?;
             } else {
                 return Err(error);
             }
@@ -72,6 +69,13 @@ impl Connection {
 }
 
 impl Attempt<'_> {
+    fn verdict(&self, error: Error) -> Error {
+        match &self.stream {
+            Some(stream) => stream.verdict(error),
+            None => error.with_outcome(Outcome::NotWritten),
+        }
+    }
+
     /// After any error the connection is dropped, with whatever state the error left it in.
     fn run(&mut self, idle: Option<Connection>) -> Result<Ack> {
         let resume = self.stream.as_mut().map(Stream::relink);

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tabletide_model::batch::RowBuilder;
-use tabletide_model::{Ack, Batch, Error, Result, error, limits};
+use tabletide_model::{Ack, Batch, Error, Outcome, Result, error, limits};
 use tabletide_wire::{Message, Outbox};
 
 use super::Written;
 use super::stream::{self, Stream};
 use crate::Client;
+use crate::interrupt::{self, SLICE};
 use crate::link::{Backoff, Link, Socket, is_lost, unexpected};
 
 /// Gathered rows leave at this size without waiting for an acknowledgement.
@@ -105,6 +106,21 @@ impl State {
         self.is_unhurried().then_some(true)
     }
 
+    /// The outbox with all that should leave, unless there is nothing or another thread has it.
+    fn take_frames(&mut self) -> Option<(Socket, Outbox)> {
+        let due = self.stream.pending.len() > self.stream.in_flight || self.wants_hurry;
+        let socket = self.socket.clone()?;
+        let mut outbox = self.outbox.take_if(|left_over| due || !left_over.is_empty())?;
+        let hurry = std::mem::take(&mut self.wants_hurry);
+        let unframed = self.stream.pending.len() > self.stream.in_flight;
+        self.stream.frame(&mut outbox, !hurry);
+        if hurry && !unframed && self.hurried.max(self.acknowledged) < self.queued {
+            outbox.push(&Message::Hurry);
+        }
+        self.hurried = if hurry { self.queued } else { self.hurried };
+        Some((socket, outbox))
+    }
+
     /// Whether no acknowledgement is on its way that would make gathered rows leave.
     fn is_unhurried(&self) -> bool {
         self.acknowledged >= self.hurried
@@ -160,37 +176,47 @@ impl Pipeline {
         }
     }
 
+    pub(super) fn has_room(&self, state: &State) -> bool {
+        // Gathered rows may yet be sealed, and sealed again before the caller's own batch.
+        state.pending_bytes < self.buffer_bytes
+            && state.stream.pending.len() + 2 < limits::WINDOW_BATCHES
+    }
+
     /// Waits until more may be taken, which is how a slow or absent server slows the caller.
     pub(super) fn wait_for_room(&self, state: &mut Locked) -> Result<()> {
-        // Gathered rows may yet be sealed, and sealed again before the caller's own batch.
-        let full = |state: &State| {
-            state.pending_bytes >= self.buffer_bytes
-                || state.stream.pending.len() + 2 >= limits::WINDOW_BATCHES
-        };
-        if full(state) {
+        if !self.has_room(state) {
             self.send(state, true)?;
-            self.progressed.wait_while(state, |state| state.failure.is_none() && full(state));
+            let waited = self.wait_until(state, |state| self.has_room(state));
+            waited.map_err(|error| error.with_outcome(Outcome::NotWritten))?;
         }
         state.check()
     }
 
-    /// Sends all that waits, unless another thread is sending, which then sends this too.
-    pub(super) fn send(&self, state: &mut Locked, hurry: bool) -> Result<()> {
+    /// Also returns when the writer fails.
+    fn wait_until(&self, state: &mut Locked, done: impl Fn(&State) -> bool) -> Result<()> {
+        let done = |state: &State| state.failure.is_some() || done(state);
+        while !done(state) {
+            self.progressed.wait_for(state, SLICE);
+            if !done(state) {
+                MutexGuard::unlocked(state, interrupt::check)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn begin_send(&self, state: &mut State, hurry: bool) -> Result<()> {
         state.seal()?;
         state.wants_hurry |= hurry;
         // Even if nothing can leave, so that the next rows gather and do not each take a batch.
         state.unsent_bytes = 0;
         self.needed.notify_one();
-        while (state.stream.pending.len() > state.stream.in_flight || state.wants_hurry)
-            && let Some(socket) = state.socket.clone()
-            && let Some(mut outbox) = state.outbox.take()
-        {
-            let hurry = std::mem::take(&mut state.wants_hurry);
-            state.stream.frame(&mut outbox, !hurry);
-            if hurry && outbox.is_empty() && state.hurried.max(state.acknowledged) < state.queued {
-                outbox.push(&Message::Hurry);
-            }
-            state.hurried = if hurry { state.queued } else { state.hurried };
+        Ok(())
+    }
+
+    /// Sends all that waits, unless another thread is sending, which then sends this too.
+    pub(super) fn send(&self, state: &mut Locked, hurry: bool) -> Result<()> {
+        self.begin_send(state, hurry)?;
+        while let Some((socket, mut outbox)) = state.take_frames() {
             if !outbox.is_empty()
                 && MutexGuard::unlocked(state, || socket.send(&mut outbox)).is_err()
             {
@@ -203,6 +229,17 @@ impl Pipeline {
         Ok(())
     }
 
+    /// As [`send`](Self::send), but never waits. If it returns false, `send` must do the rest.
+    pub(super) fn offer(&self, state: &mut State, hurry: bool) -> Result<bool> {
+        self.begin_send(state, hurry)?;
+        let Some((socket, mut outbox)) = state.take_frames() else { return Ok(true) };
+        if !outbox.is_empty() {
+            socket.offer(&mut outbox);
+        }
+        state.last_send = Instant::now();
+        Ok(state.outbox.insert(outbox).is_empty())
+    }
+
     /// Waits until all that has been written so far is acknowledged.
     pub(super) fn flush(&self) -> Result<Written> {
         let mut state = self.state.lock();
@@ -211,7 +248,7 @@ impl Pipeline {
         let queued = state.queued;
         state.waits = true;
         self.send(&mut state, true)?;
-        self.progressed.wait_while(&mut state, |s| s.failure.is_none() && s.acknowledged < queued);
+        self.wait_until(&mut state, |state| state.acknowledged >= queued)?;
         state.check().map(|()| state.written.clone())
     }
 
@@ -249,6 +286,8 @@ impl Pipeline {
                 return self.fail(error);
             }
             state.socket.take().inspect(|socket| socket.shut());
+            // What an offer left over belongs to the lost link.
+            state.outbox.iter_mut().for_each(|outbox| *outbox = Outbox::default());
             let request = state.stream.relink();
             if state.acknowledged > before {
                 backoff = Backoff::default();

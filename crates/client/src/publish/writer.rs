@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use tabletide_model::{Offset, Outcome, Result, Schema, Subject, Value, error};
 
-use super::pipeline::{Locked, Pipeline};
+use super::pipeline::{Locked, Pipeline, State};
 use super::stream::Stream;
 use crate::Client;
 use crate::keeper::spawn;
@@ -104,9 +104,50 @@ impl Writer {
         self.add_row(row, Some(self.check_position(position)?))
     }
 
+    /// Writes one row for a caller that holds something, such as an interpreter's lock, that it
+    /// must let go of to wait. If any of the work may wait, `waiting` is given it to run.
+    #[inline]
+    pub fn write_row_holding(
+        &self,
+        row: &[Value],
+        position: Option<&[u8]>,
+        waiting: impl FnOnce(&(dyn Fn() -> Result<()> + Sync)) -> Result<()>,
+    ) -> Result<()> {
+        let position = position.map(|position| self.check_position(position)).transpose()?;
+        let pipeline = &*self.pipeline;
+        let ready = |state: &Locked| {
+            state.rows.rows() > 0 || (state.failure.is_none() && pipeline.has_room(state))
+        };
+        let Some(mut state) = pipeline.state.try_lock().filter(ready) else {
+            return waiting(&|| self.add_row(row, position));
+        };
+        let first = state.rows.rows() == 0 && !state.has_unsent();
+        gather(&mut state, row, position)?;
+        match state.due(first) {
+            Some(hurry) if !pipeline.offer(&mut state, hurry)? => {
+                drop(state);
+                waiting(&|| pipeline.send(&mut pipeline.state.lock(), hurry))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Waits until all that has been written is acknowledged.
     pub fn flush(&self) -> Result<Written> {
         self.pipeline.flush()
+    }
+
+    /// Flushes, and ends the writer even if that fails or is interrupted.
+    pub fn close(&self) -> Result<Written> {
+        let failure = self.flush().err();
+        self.pipeline
+            .fail(failure.clone().unwrap_or_else(|| error!(Closed, "the writer is closed")));
+        let state = self.pipeline.state.lock();
+        // Another thread may have written since the flush.
+        if failure.is_some() || !state.stream.pending.is_empty() {
+            state.check()?;
+        }
+        Ok(state.written.clone())
     }
 
     /// What has been acknowledged so far.
@@ -143,14 +184,7 @@ impl Writer {
             self.pipeline.wait_for_room(&mut guard)?;
             first = !guard.has_unsent();
         }
-        let state = &mut *guard;
-        state
-            .rows
-            .push(row, &mut state.stream.packer)
-            .map_err(|e| e.with_outcome(Outcome::NotWritten))?;
-        if let Some(position) = position {
-            position.clone_into(state.position.get_or_insert_default());
-        }
+        gather(&mut guard, row, position)?;
         self.send_if_due(&mut guard, first)
     }
 
@@ -160,9 +194,18 @@ impl Writer {
     }
 }
 
+#[inline(always)]
+fn gather(state: &mut State, row: &[Value], position: Option<&[u8]>) -> Result<()> {
+    let pushed = state.rows.push(row, &mut state.stream.packer);
+    pushed.map_err(|error| error.with_outcome(Outcome::NotWritten))?;
+    if let Some(position) = position {
+        position.clone_into(state.position.get_or_insert_default());
+    }
+    Ok(())
+}
+
 impl Drop for Writer {
     fn drop(&mut self) {
-        let _ = self.flush();
-        self.pipeline.fail(error!(Closed, "the writer is closed"));
+        let _ = self.close();
     }
 }

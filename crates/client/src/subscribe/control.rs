@@ -15,6 +15,23 @@ use crate::Client;
 /// start to do so, and a slow or deadlocked one holds nobody up.
 const HANDLER_GRACE: Duration = Duration::from_millis(100);
 
+/// Ends a [`Subscription`](super::Subscription) that another thread is reading.
+#[derive(Clone)]
+pub struct Closer(pub(super) Arc<Control>);
+
+impl Closer {
+    /// Stops deliveries. The reader gets [`Code::Closed`], and no handler starts after this returns.
+    pub fn stop(&self) {
+        self.0.stop();
+    }
+
+    /// Stops deliveries, and waits until the position is saved.
+    pub fn close(&self) -> Result<()> {
+        self.stop();
+        self.0.release()
+    }
+}
+
 pub(crate) struct Control {
     pub(super) client: Client,
     pub(super) request: Subscribe,

@@ -46,7 +46,7 @@ impl Handler {
         Self { on_gap: Some(Box::new(function)), ..self }
     }
 
-    pub(crate) fn start(mut self, mut subscription: Subscription) -> Result<Handling> {
+    pub(crate) fn start(self, mut subscription: Subscription) -> Result<Handling> {
         let (control, start_offset) = (subscription.control().clone(), subscription.start_offset());
         let topic = subscription.topic().to_owned();
         let work = move || self.run(&mut subscription).and(subscription.close());
@@ -54,7 +54,8 @@ impl Handler {
         Ok(Handling { control, thread, start_offset, topic })
     }
 
-    fn run(&mut self, subscription: &mut Subscription) -> Result<()> {
+    /// Handles a subscription's deliveries on this thread, until it ends.
+    pub fn run(mut self, subscription: &mut Subscription) -> Result<()> {
         let auto_ack = std::mem::replace(&mut subscription.auto_ack, false);
         let control = subscription.control().clone();
         let (mut parts, mut rows, mut last_call) = (Vec::new(), 0, Instant::now());

@@ -11,6 +11,7 @@ mod sorted;
 mod subscription;
 mod uplink;
 
+pub use control::Closer;
 pub(crate) use control::Control;
 pub use delivery::{Delivery, Offsets};
 pub use handler::{Handler, Handling};

@@ -13,12 +13,11 @@ use tabletide_wire::{Answer, Frame, Inbox, Message, Outbox};
 use super::feed::{Feed, gap};
 use super::{Delivery, Uplink};
 use crate::Options;
-use crate::link::{Link, is_lost, unexpected, wait_readable};
+use crate::interrupt::{self, SLICE};
+use crate::link::{Link, is_lost, is_passing, unexpected, wait_readable};
 
 /// Pushes that may be connected at once, and that are remembered while they are not.
 const PUSHES: usize = 4096;
-/// How often a waiting receiver looks for links that have fallen silent.
-const SILENCE_CHECK: Duration = Duration::from_secs(1);
 
 /// Listens for the pushes that [`publish_table`](crate::Client::publish_table) starts.
 ///
@@ -90,16 +89,17 @@ impl Receiver {
                 }
             }
             self.feeds.values().for_each(|feed| feed.uplink.report());
+            interrupt::check()?;
             let began = Instant::now();
-            let left = deadline.map_or(SILENCE_CHECK, |d| d.saturating_duration_since(began));
+            let left = deadline.map_or(SLICE, |d| d.saturating_duration_since(began));
             let links = self.links.iter().map(|incoming| incoming.link.as_fd());
             let sockets: Vec<_> = links.chain([self.listener.as_fd()]).collect();
-            let readable = wait_readable(&sockets, left.min(SILENCE_CHECK));
-            let waited = began.elapsed().min(SILENCE_CHECK);
+            let readable = wait_readable(&sockets, left.min(SLICE));
+            let waited = began.elapsed().min(2 * SLICE);
             for incoming in &mut self.links {
                 let _ = incoming.link.note_wait(waited);
             }
-            if !readable && left <= SILENCE_CHECK {
+            if !readable && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok(None);
             }
         }
@@ -125,7 +125,7 @@ impl Receiver {
                 Ok(None) => return Ok(None),
                 Ok(Some(None)) => {}
                 Ok(Some(delivery)) => return Ok(delivery),
-                Err(error) if error.code() == Code::Gap => return Err(error),
+                Err(error) if is_passing(&error) => return Err(error),
                 Err(error) => break error,
             }
         };

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use tabletide_model::{Nanos, Result, TableInfo, Time, Times, ensure};
+use tabletide_model::{Code, Nanos, Result, TableInfo, Time, Times, ensure, error};
 
 use super::Delivery;
 use super::sorted::{Sorted, times};
-use crate::Client;
+use crate::{Client, interrupt};
 
 /// Tables in one replay.
 const TABLES: usize = 256;
@@ -93,6 +93,15 @@ impl Replay {
         Ok(due.unwrap_or(Duration::MAX).saturating_sub(began.elapsed()))
     }
 
+    /// The next rows, or `None` if they are not due in time. The end is [`Code::Closed`].
+    pub fn poll(&mut self, timeout: Duration) -> Result<Option<Merged>> {
+        // An error here comes again below, where it ends the replay.
+        if self.time_to_next().is_ok_and(|wait| wait > timeout) {
+            return interrupt::sleep(timeout).map(|()| None);
+        }
+        self.next().unwrap_or_else(|| Err(error!(Closed, "the replay has ended"))).map(Some)
+    }
+
     /// The latest time that may be given out now, given that rows of time `first` are due.
     fn horizon(&mut self, first: Nanos) -> Nanos {
         let Some(speed) = self.speed else { return Nanos::MAX };
@@ -104,7 +113,7 @@ impl Replay {
     }
 
     fn merge(&mut self) -> Result<Option<Merged>> {
-        std::thread::sleep(self.time_to_next()?);
+        interrupt::sleep(self.time_to_next()?)?;
         let heads = self
             .tables
             .iter_mut()
@@ -166,6 +175,10 @@ impl Iterator for Replay {
     type Item = Result<Merged>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.merge().inspect_err(|_| self.tables.clear()).transpose()
+        let merged = self.merge();
+        if merged.as_ref().is_err_and(|error| error.code() != Code::Interrupted) {
+            self.tables.clear();
+        }
+        merged.transpose()
     }
 }

@@ -11,9 +11,9 @@ use tabletide_model::{
 use tabletide_wire::{Answer, Message};
 
 use super::feed::Feed;
-use super::{Control, Delivery, SubscribeOptions};
-use crate::Client;
-use crate::link::{Backoff, Link, is_lost, lost, unexpected};
+use super::{Closer, Control, Delivery, SubscribeOptions};
+use crate::link::{Backoff, Link, is_lost, is_passing, lost, unexpected};
+use crate::{Client, interrupt};
 
 /// The rows of one table, in order, with no gap that is not reported and no repeat.
 ///
@@ -100,6 +100,11 @@ impl Subscription {
         &self.control
     }
 
+    /// A way for other threads to end it.
+    pub fn closer(&self) -> Closer {
+        Closer(self.control.clone())
+    }
+
     /// The columns of every delivery.
     pub fn schema(&self) -> &Schema {
         &self.feed.schema
@@ -142,8 +147,9 @@ impl Subscription {
 
     /// The next delivery, or `None` if none comes in time.
     ///
-    /// After an error with [`Code::Gap`] it goes on with the rows after the gap. Any other error is
-    /// the end; [`Code::Closed`] is a clean one, at the stop or by an unsubscribe.
+    /// After an error with [`Code::Gap`] it goes on with the rows after the gap, and it also goes on
+    /// after [`Code::Interrupted`]. Any other error is the end; [`Code::Closed`] is a clean one, at
+    /// the stop or by an unsubscribe.
     pub fn poll(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
         self.receive(Instant::now().checked_add(timeout))
     }
@@ -179,7 +185,7 @@ impl Subscription {
                 }
                 Ok(_) if deadline.is_none_or(|deadline| Instant::now() < deadline) => {}
                 Ok(_) => return Ok(None),
-                Err(error) if error.code() == Code::Gap => return Err(error),
+                Err(error) if is_passing(&error) => return Err(error),
                 Err(error) => self.give_up_link(error),
             }
         }
@@ -211,6 +217,7 @@ impl Subscription {
     }
 
     fn dial_again(&mut self, deadline: Option<Instant>) -> Result<()> {
+        interrupt::check()?;
         match self.resume() {
             Ok(link) => self.feed.attach(self.link.insert(link)),
             Err(error) if is_lost(&error) => {
@@ -239,7 +246,8 @@ impl Subscription {
         } else if !self.control.is_stopped() {
             // Only the server can tell an unsubscribe from a broken link.
             let refusal = self.resume().ok().and_then(|mut link| answer(&mut link).err());
-            self.end = Some(refusal.filter(|refusal| !is_lost(refusal)).unwrap_or(error));
+            let refusal = refusal.filter(|refusal| !is_lost(refusal) && !is_passing(refusal));
+            self.end = Some(refusal.unwrap_or(error));
         }
     }
 
@@ -276,7 +284,7 @@ impl Iterator for Subscription {
     fn next(&mut self) -> Option<Self::Item> {
         match self.receive(None) {
             Err(error) if error.code() == Code::Closed => None,
-            Err(error) if error.code() != Code::Gap => {
+            Err(error) if !is_passing(&error) => {
                 self.end = Some(self.feed.ended());
                 Some(Err(error))
             }
