@@ -1,0 +1,49 @@
+//! A delivery, whose parts become Python objects only when they are asked for.
+
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+use tabletide_client::{self as rust, Nanos, Offsets};
+
+use crate::arrow::Batch;
+use crate::error::range;
+
+#[pyclass(frozen, module = "tabletide._native")]
+pub(crate) struct Delivery(pub(crate) rust::Delivery);
+
+#[pymethods]
+impl Delivery {
+    fn subject(&self) -> &str {
+        self.0.subject.as_str()
+    }
+
+    fn action(&self) -> Option<&str> {
+        self.0.action.as_deref()
+    }
+
+    fn rows(&self) -> usize {
+        self.0.rows()
+    }
+
+    fn data(&self) -> Batch {
+        Batch(self.0.data.clone())
+    }
+
+    fn offsets<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        match &self.0.offsets {
+            Offsets::Range(offsets) => range(py, offsets.clone()),
+            Offsets::Each(offsets) => Ok(PyList::new(py, offsets.iter())?.into_any()),
+        }
+    }
+
+    fn times(&self) -> Option<&[Nanos]> {
+        self.0.times.as_deref()
+    }
+
+    fn caught_up(&self) -> bool {
+        self.0.caught_up
+    }
+
+    fn ack(&self) {
+        self.0.ack();
+    }
+}

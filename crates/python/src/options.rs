@@ -1,0 +1,190 @@
+//! Arguments, as the package hands them over, in the Rust client's terms.
+
+use arrow_pyarrow::PyArrowType;
+use pyo3::prelude::*;
+use tabletide_client::{self as rust, Column, ColumnType, Result, Schema, Start, Stop};
+use tabletide_model::convert::parse_duration;
+use tabletide_model::error;
+
+use crate::wait::duration;
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(crate) struct Options {
+    project: String,
+    zone: Option<String>,
+    connect_timeout: Option<f64>,
+    publish_timeout: Option<f64>,
+    silence_timeout: Option<f64>,
+}
+
+impl From<Options> for rust::Options {
+    fn from(given: Options) -> Self {
+        let (default, or) = (Self::default(), |s: Option<f64>, or| s.map_or(or, |_| duration(s)));
+        Self {
+            project: given.project,
+            zone: given.zone,
+            connect_timeout: or(given.connect_timeout, default.connect_timeout),
+            publish_timeout: or(given.publish_timeout, default.publish_timeout),
+            silence_timeout: or(given.silence_timeout, default.silence_timeout),
+        }
+    }
+}
+
+#[derive(FromPyObject)]
+pub(crate) enum Type {
+    #[pyo3(annotation = "str")]
+    Spelled(String),
+    #[pyo3(annotation = "pyarrow.DataType")]
+    Arrow(PyArrowType<arrow_schema::DataType>),
+}
+
+impl Type {
+    pub(crate) fn column(self, name: String) -> Result<Column> {
+        let column_type = match self {
+            Self::Spelled(text) => text.parse(),
+            Self::Arrow(arrow) => ColumnType::from_arrow(&arrow.0),
+        };
+        let column_type = column_type.map_err(|e| e.within(format_args!("column {name:?}")))?;
+        Ok(Column::new(name, column_type))
+    }
+}
+
+#[derive(FromPyObject)]
+enum Columns {
+    #[pyo3(annotation = "str")]
+    Spelled(String),
+    #[pyo3(annotation = "dict")]
+    Named(Vec<(String, Type)>),
+    #[pyo3(annotation = "pyarrow.Schema")]
+    Arrow(PyArrowType<arrow_schema::Schema>),
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(crate) struct Definition {
+    columns: Columns,
+    storage: Option<String>,
+    filter_column: Option<String>,
+    time_column: Option<String>,
+    dedupe_on: Vec<String>,
+    retain_rows: Option<u64>,
+    retain_bytes: Option<u64>,
+    retain_for: Option<String>,
+}
+
+impl Definition {
+    pub(crate) fn parse(self) -> Result<rust::Definition> {
+        let schema = match self.columns {
+            Columns::Spelled(text) => text.parse()?,
+            Columns::Arrow(arrow) => Schema::from_arrow(&arrow.0)?,
+            Columns::Named(named) => {
+                Schema::new(named.into_iter().map(|(n, of)| of.column(n)).collect::<Result<_>>()?)?
+            }
+        };
+        let storage = serde_json::from_value(self.storage.into());
+        let age = self.retain_for.as_deref().map(parse_duration).transpose()?;
+        Ok(rust::Definition {
+            schema,
+            storage: storage.map_err(|e| error!(Invalid, "storage: {e}"))?,
+            filter_column: self.filter_column,
+            time_column: self.time_column,
+            dedupe_on: self.dedupe_on,
+            retention: rust::Retention { rows: self.retain_rows, bytes: self.retain_bytes, age },
+        })
+    }
+}
+
+#[derive(FromPyObject)]
+pub(crate) enum Time {
+    #[pyo3(annotation = "int")]
+    Nanos(i64),
+    #[pyo3(annotation = "str")]
+    Text(String),
+}
+
+impl From<Time> for rust::Time {
+    fn from(time: Time) -> Self {
+        match time {
+            Time::Nanos(nanos) => Self::Nanos(nanos),
+            Time::Text(text) => Self::Text(text),
+        }
+    }
+}
+
+#[derive(FromPyObject)]
+enum Filter {
+    Values { values: Vec<String> },
+    Range { low: String, high: String },
+    Hash { of: u32, first: u32, end: u32 },
+}
+
+impl From<Filter> for rust::Filter {
+    fn from(filter: Filter) -> Self {
+        match filter {
+            Filter::Values { values } => Self::Values(values),
+            Filter::Range { low, high } => Self::Range(low, high),
+            Filter::Hash { of, first, end } => Self::Hash { of, buckets: first..end },
+        }
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(crate) struct Subscribe {
+    action: Option<String>,
+    offset: Option<String>,
+    stop: Option<u64>,
+    follow: bool,
+    since: Option<Time>,
+    until: Option<Time>,
+    reset_offset: bool,
+    filter: Option<Filter>,
+    r#where: Option<String>,
+    columns: Option<Vec<String>>,
+    with_times: bool,
+    auto_ack: bool,
+    reconnect: bool,
+}
+
+impl Subscribe {
+    pub(crate) fn parse(self) -> Result<rust::SubscribeOptions> {
+        type Options = rust::SubscribeOptions;
+        fn set<T>(options: Options, given: Option<T>, set: fn(Options, T) -> Options) -> Options {
+            given.into_iter().fold(options, set)
+        }
+        let end = if self.follow { Stop::Never } else { Stop::AtEnd };
+        let start = self.offset.as_deref().map(str::parse::<Start>).transpose()?;
+        let mut options = Options::default().stop(self.stop.map_or(end, Stop::At));
+        options = set(options, start, Options::start);
+        options = set(options, self.action.as_deref(), Options::action);
+        options = set(options, self.since, Options::since);
+        options = set(options, self.until, Options::until);
+        options = set(options, self.filter.map(Into::into), Options::filter);
+        options = set(options, self.r#where.as_deref(), Options::where_);
+        options = set(options, self.columns, Options::columns);
+        options = if self.with_times { options.with_times() } else { options };
+        Ok(options
+            .reset_offset(self.reset_offset)
+            .auto_ack(self.auto_ack)
+            .reconnect(self.reconnect))
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(crate) struct Push {
+    action: Option<String>,
+    offset: String,
+    filter: Option<Filter>,
+    allow_exists: bool,
+    reset_offset: bool,
+}
+
+impl Push {
+    pub(crate) fn parse(self) -> Result<rust::PushOptions> {
+        let Self { action, offset, filter, allow_exists, reset_offset } = self;
+        let (start, filter) = (offset.parse()?, filter.map(Into::into));
+        Ok(rust::PushOptions { action, start, filter, allow_exists, reset_offset })
+    }
+}

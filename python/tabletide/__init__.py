@@ -1,0 +1,63 @@
+"""Tabletide's streaming tables, on a server or in this process.
+
+>>> import tabletide as tt
+>>> with tt.open() as c:
+...     _ = c.create_table("trades", {"sym": "symbol", "price": "float64"})
+...     c.publish("trades", {"sym": ["TIDE"], "price": [10.5]}).offsets
+range(0, 1)
+"""
+
+from ._client import Ack, Archived, Client, connect, open
+from ._delivery import Delivery
+from ._errors import (
+    BadValueError,
+    ClosedError,
+    Error,
+    GapError,
+    InvalidError,
+    LimitError,
+    NoSuchTableError,
+    OffsetTrimmedError,
+    SchemaError,
+    SqlError,
+    TableChangedError,
+    TableExistsError,
+    UnavailableError,
+)
+from ._filters import Buckets, Range
+from ._native import VERSION as __version__
+from ._readers import Receiver, Replay, receiver
+from ._subscription import Handling, Subscription
+from ._writer import Writer, Written
+
+__all__ = [
+    "Ack",
+    "Archived",
+    "BadValueError",
+    "Buckets",
+    "Client",
+    "ClosedError",
+    "Delivery",
+    "Error",
+    "GapError",
+    "Handling",
+    "InvalidError",
+    "LimitError",
+    "NoSuchTableError",
+    "OffsetTrimmedError",
+    "Range",
+    "Receiver",
+    "Replay",
+    "SchemaError",
+    "SqlError",
+    "Subscription",
+    "TableChangedError",
+    "TableExistsError",
+    "UnavailableError",
+    "Writer",
+    "Written",
+    "__version__",
+    "connect",
+    "open",
+    "receiver",
+]

@@ -1,0 +1,65 @@
+"""Keyword arguments, and the form in which the native module takes them."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, TypedDict
+
+from . import _filters
+from ._filters import Filter
+from ._values import Time, names, time
+
+Start = int | Literal["earliest", "latest"]
+
+
+class Options(TypedDict, total=False):
+    zone: str | None
+    connect_timeout: float | None
+    publish_timeout: float | None
+    silence_timeout: float | None
+
+
+def client_options(
+    project: str,
+    zone: str | None = None,
+    connect_timeout: float | None = None,
+    publish_timeout: float | None = None,
+    silence_timeout: float | None = None,
+) -> dict[str, Any]:
+    return locals()
+
+
+class SubscribeOptions(TypedDict, total=False):
+    reset_offset: bool
+    follow: bool
+    stop: int | None
+    since: Time | None
+    until: Time | None
+    filter: Filter | None
+    where: str | None
+    columns: str | Iterable[str] | None
+    with_times: bool
+    auto_ack: bool
+    reconnect: bool
+
+
+def subscribe_options(
+    action: str | None,
+    offset: Start | None,
+    reset_offset: bool = False,
+    follow: bool = True,
+    stop: int | None = None,
+    since: Time | None = None,
+    until: Time | None = None,
+    filter: Filter | None = None,
+    where: str | None = None,
+    columns: str | Iterable[str] | None = None,
+    with_times: bool = False,
+    auto_ack: bool = True,
+    reconnect: bool = True,
+) -> dict[str, Any]:
+    return locals() | {
+        "offset": None if offset is None else str(offset),
+        "since": time(since),
+        "until": time(until),
+        "filter": _filters.to_native(filter),
+        "columns": None if columns is None else names(columns),
+    }

@@ -1,0 +1,159 @@
+"""Subscriptions: those that are polled, and those that call a handler."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._delivery import Delivery, Source
+from ._errors import Error
+from ._lifetime import GRACE, Closing, log
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class _Subscribed(Closing):
+    _inner: _native.Subscription
+
+    def __init__(self, client: object, native: _native.Subscription) -> None:
+        self._inner = native
+        self._belong_to(client)
+
+    @property
+    def topic(self) -> str:
+        """Its name: `host:port:alias/table/action`."""
+        return self._inner.topic
+
+    @property
+    def start_offset(self) -> int:
+        """Where it really started."""
+        return self._inner.start_offset
+
+    @property
+    def skipped(self) -> range | None:
+        """The offsets that `reset_offset` passed over."""
+        return self._inner.skipped()
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns of every delivery."""
+        import pyarrow as pa
+
+        return pa.schema(self._inner.columns())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.topic} from offset {self.start_offset}>"
+
+
+class Subscription(_Subscribed, Source):
+    """The rows of one table, in order, with no repeat and no gap that is not reported.
+
+    With `auto_ack`, asking for a delivery acknowledges the last. `close` keeps the saved position,
+    and a delivery that has not been acknowledged will come again.
+    """
+
+    @property
+    def scanned(self) -> int:
+        """Every selected row before this offset has been received."""
+        return self._inner.progress()[0]
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether the table had no more rows when the server last spoke."""
+        return self._inner.progress()[1]
+
+    @property
+    def connected(self) -> bool:
+        """False from when its connection is lost until the server has taken it back."""
+        return self._inner.progress()[2]
+
+    def seek(self, offset: int) -> None:
+        """Goes on from another offset, and moves the saved position there."""
+        with contextlib.suppress(Error):
+            self._finish_begun()
+        self._inner.seek(offset)
+
+    def set_processed(self, offset: int) -> None:
+        """Counts exactly the rows before `offset` as processed, whatever has been acknowledged."""
+        self._inner.set_processed(offset)
+
+    def _at_exit(self, interrupted: bool) -> None:
+        self.close()
+
+
+class Handling(_Subscribed):
+    """A subscription that calls a handler on its own thread, until it is closed or Python exits.
+
+    If the handler raises, that delivery is not acknowledged and the subscription ends. `wait` or
+    `close` raises the exception again, and it is logged at once if no thread is in either.
+    """
+
+    def __init__(
+        self,
+        client: object,
+        native: _native.Subscription,
+        handler: Callable[[Delivery], object],
+        on_gap: Callable[[range], object] | None,
+        batch_size: int,
+        throttle: float,
+    ) -> None:
+        self._failure: BaseException | None = None
+        self._ended, self._awaited = threading.Event(), False
+        arguments = (lambda native: handler(Delivery(native)), on_gap, batch_size, throttle)
+        self._thread = threading.Thread(
+            target=self._run, args=(lambda: native.handle(*arguments),), daemon=True
+        )
+        super().__init__(client, native)
+        self._thread.start()
+
+    def _run(self, handle: Callable[[], None]) -> None:
+        for step in (handle, self._inner.close):
+            try:
+                step()
+            except BaseException as error:
+                self._failure = self._failure or error
+        if self._failure and not self._awaited:
+            log.error("%r has ended", self, exc_info=self._failure)
+        self._ended.set()
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has ended, so that `wait` returns at once."""
+        return self._ended.is_set()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Returns whether it ended within `timeout` seconds. Raises the reason if it failed."""
+        self._awaited = True
+        try:
+            ended = self._ended.wait(timeout)
+        finally:
+            self._awaited = False
+        if ended and self._failure:
+            failure, self._failure = self._failure, None
+            raise failure
+        return ended
+
+    def close(self) -> None:
+        """Stops it, and waits until any call of the handler has returned and its position is saved.
+
+        The handler itself may call this.
+        """
+        self._stop(None)
+
+    def _stop(self, timeout: float | None) -> None:
+        self._inner.stop()
+        elsewhere = self._thread is not threading.current_thread()
+        # In the child of a fork the thread is gone, and will never say that it has ended.
+        if elsewhere and not self.wait(timeout if self._thread.is_alive() else 0):
+            self._inner.close()
+
+    def _leave(self, interrupted: bool) -> None:
+        self._stop(GRACE if interrupted else None)
+
+    def _at_exit(self, interrupted: bool) -> None:
+        if not self.finished:
+            self._stop(GRACE)
