@@ -18,13 +18,16 @@ mod answer;
 mod config;
 mod deliver;
 mod door;
+mod greet;
 mod link;
 mod push;
+mod query;
 mod server;
 
 pub use config::Config;
 pub use push::Allowed;
 pub use server::{Listener, Server};
+pub use tabletide_query::Limits as QueryLimits;
 
 /// Runs the examples of the manual's page on Rust.
 #[cfg(doctest)]

@@ -9,12 +9,13 @@ use std::time::Duration;
 use socket2::{SockRef, TcpKeepalive};
 use tabletide_client::{Client, Options, Transport};
 use tabletide_engine::Engine;
-use tabletide_model::{Result, check_name, ensure, error};
+use tabletide_model::{Error, Result, check_name, ensure, error};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::door::{self, Caller};
+use crate::greet::greet;
 use crate::{Allowed, Config, push};
 
 /// What all connections share.
@@ -24,6 +25,13 @@ pub(crate) struct Shared {
     pub(crate) allow_push: Vec<Allowed>,
     pub(crate) silence_timeout: Duration,
     pub(crate) connections: Semaphore,
+}
+
+impl Shared {
+    /// Why a connection has no place.
+    pub(crate) fn full() -> Error {
+        error!(Limit, "the server has as many connections as it allows")
+    }
 }
 
 /// A running server. Dropping it closes its connections, commits what it had taken, and stops it.
@@ -59,7 +67,8 @@ impl Listener {
 
 impl Server {
     /// Recovers the tables, and takes up the pushes that were running.
-    pub fn open(config: Config) -> Result<Self> {
+    pub fn open(mut config: Config) -> Result<Self> {
+        config.engine.sql = Some(Arc::new(tabletide_query::Queries::new(config.query)));
         check_name("alias", &config.alias, "-.")?;
         let shared = Arc::new(Shared {
             engine: Engine::open(config.engine)?,
@@ -119,7 +128,7 @@ async fn accept(shared: Arc<Shared>, listener: TcpListener, address: SocketAddr)
                 tune(&stream);
                 let caller =
                     Caller { name: peer.to_string(), ip: peer.ip(), dialled: address.to_string() };
-                tokio::spawn(door::serve(shared.clone(), stream, caller));
+                tokio::spawn(greet(shared.clone(), stream, caller));
             }
             Err(error) => {
                 // Most likely there are no descriptors left, and trying at once would spin.
