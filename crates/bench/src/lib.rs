@@ -11,6 +11,7 @@ pub mod process;
 pub mod relay_server;
 pub mod report;
 pub mod rows;
+mod script;
 pub mod tally;
 pub mod target;
 pub mod workload;

@@ -32,13 +32,17 @@ struct Cli {
     /// Length of each run
     #[arg(long, default_value = "3", value_parser = parse_seconds)]
     seconds: Duration,
+    /// The most rows that a run stores, and the size of the table that is queried
+    #[arg(long, default_value_t = STORED_ROWS)]
+    #[arg(value_parser = clap::value_parser!(u64).range(10_000..))]
+    rows: u64,
     /// Run only these contestants
     #[arg(long, value_name = "CONTESTANT", value_delimiter = ',')]
     only: Vec<String>,
     /// Where servers keep their files during a run
     #[arg(long, default_value_os_t = std::env::temp_dir())]
     dir: PathBuf,
-    /// A CSV file for the import checks, which need python3 with pyarrow and 12 GB of disk
+    /// A CSV file for the import checks, which need 12 GB of disk
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
     #[command(subcommand)]
@@ -67,7 +71,7 @@ fn main() -> Result<ExitCode> {
     let limits = Limits {
         duration: cli.seconds,
         patience: PATIENCE,
-        stored_rows: STORED_ROWS,
+        stored_rows: cli.rows,
         dir: cli.dir.clone(),
     };
     let mut report = Report::new(&entries);

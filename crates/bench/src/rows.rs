@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 /// Rows in a batch.
 pub const BATCH_ROWS: usize = 1000;
+/// Rows in a batch that Python handles.
+pub const LARGE_BATCH_ROWS: usize = 10_000;
 /// Distinct values of [`Row::sym`].
 pub const SYMBOLS: u16 = 1000;
 /// The names that [`Row::exch`] indexes.
@@ -39,20 +41,22 @@ pub fn symbol_name(sym: u16) -> &'static str {
 
 /// The rows that each publisher cycles through from the first: a whole number of batches.
 pub fn pool() -> &'static [Row] {
-    static POOL: LazyLock<Vec<Row>> = LazyLock::new(|| {
-        let mut random = fastrand::Rng::with_seed(SEED);
-        let mut ts = 1_700_000_000_000_000_000;
-        let row = |_| {
-            ts += random.i64(1..1_000_000);
-            Row {
-                ts,
-                price: f64::from(random.u32(100..100_000)) / 100.0,
-                qty: random.i32(1..=10_000),
-                sym: random.u16(..SYMBOLS),
-                exch: random.u8(..EXCHANGES.len() as u8),
-            }
-        };
-        (0..POOL_ROWS).map(row).collect()
-    });
+    static POOL: LazyLock<Vec<Row>> = LazyLock::new(|| trades().take(POOL_ROWS).collect());
     &POOL
+}
+
+/// Endless rows, the same each time.
+pub(crate) fn trades() -> impl Iterator<Item = Row> {
+    let mut random = fastrand::Rng::with_seed(SEED);
+    let mut ts = 1_700_000_000_000_000_000;
+    std::iter::repeat_with(move || {
+        ts += random.i64(1..1_000_000);
+        Row {
+            ts,
+            price: f64::from(random.u32(100..100_000)) / 100.0,
+            qty: random.i32(1..=10_000),
+            sym: random.u16(..SYMBOLS),
+            exch: random.u8(..EXCHANGES.len() as u8),
+        }
+    })
 }

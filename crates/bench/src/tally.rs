@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use crate::rows::pool;
+use crate::rows::{Row, pool};
 
 /// Monotonic nanoseconds, comparable between the threads of this process.
 pub fn now_ns() -> i64 {
@@ -22,6 +22,22 @@ pub(crate) struct Totals {
 }
 
 impl Totals {
+    pub(crate) fn of(rows: impl Iterator<Item = Row>) -> Self {
+        let add =
+            |Self { rows, qty }, row: Row| Self { rows: rows + 1, qty: qty + i64::from(row.qty) };
+        rows.fold(Self::default(), add)
+    }
+
+    /// As a program printed them. They are far too small for a float to round.
+    pub(crate) fn printed(rows: f64, qty: f64) -> Self {
+        Self { rows: rows as u64, qty: qty as i64 }
+    }
+
+    pub(crate) fn check(self, owed: Self) -> Result<()> {
+        ensure!(self == owed, "a subscriber got {self:?} but was owed {owed:?}");
+        Ok(())
+    }
+
     /// What a subscriber to `symbols` is owed by publishers that each sent so many rows.
     pub(crate) fn owed(sent: &[u64], symbols: Option<Range<u16>>) -> Self {
         let size = pool().len() as u64;
@@ -66,8 +82,7 @@ impl Tally {
     }
 
     pub(crate) fn check(&self, owed: Totals) -> Result<()> {
-        ensure!(self.totals == owed, "a subscriber got {:?} but was owed {owed:?}", self.totals);
-        Ok(())
+        self.totals.check(owed)
     }
 
     /// In order of arrival.

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use crate::rows::SYMBOLS;
+use anyhow::{Context, Result};
+
+use crate::rows::{BATCH_ROWS, SYMBOLS};
 use crate::target::Bound::{AtLeast, AtMost, Below};
 use crate::target::{Metric, Target};
 
@@ -45,6 +47,8 @@ pub struct Workload {
     pub subscribers: usize,
     /// Subscribers share the symbols out, rather than each taking every row.
     pub filtered: bool,
+    /// Rows in a batch, if they go in batches.
+    pub batch_rows: usize,
     /// One line of the report each.
     pub targets: Vec<Target>,
 }
@@ -52,7 +56,16 @@ pub struct Workload {
 impl Workload {
     fn new(name: &'static str, pattern: Pattern, storage: Storage, targets: &[Target]) -> Self {
         let targets = targets.to_vec();
-        Self { name, pattern, storage, publishers: 1, subscribers: 1, filtered: false, targets }
+        Self {
+            name,
+            pattern,
+            storage,
+            publishers: 1,
+            subscribers: 1,
+            filtered: false,
+            batch_rows: BATCH_ROWS,
+            targets,
+        }
     }
 
     /// Whether rows are on disk before they are acknowledged.
@@ -70,6 +83,10 @@ impl Workload {
         let edge = |index| (index * usize::from(SYMBOLS) / self.subscribers) as u16;
         self.filtered.then(|| edge(subscriber)..edge(subscriber + 1))
     }
+}
+
+pub(crate) fn named(name: &str) -> Result<Workload> {
+    all().into_iter().find(|workload| workload.name == name).context("no such workload")
 }
 
 /// Every workload, in the order of the report.

@@ -1,8 +1,11 @@
-//! Targets that compare Tabletide with itself or with a fixed bound, rather than with a peer.
+//! Targets that compare Tabletide with itself, with a fixed bound, or with a Python library.
 
+mod flight;
 mod history;
 mod idle;
 mod import;
+mod python;
+mod sql;
 mod variants;
 
 use std::path::{Path, PathBuf};
@@ -37,7 +40,7 @@ pub struct Finding {
 pub type Check = fn(&Setup) -> Result<Option<Finding>>;
 
 /// Every check with its name, in the order of the report.
-pub const ALL: [(&str, Check); 9] = [
+pub const ALL: [(&str, Check); 13] = [
     ("stalled", variants::stalled),
     ("idle", idle::idle),
     ("push", variants::push),
@@ -45,11 +48,20 @@ pub const ALL: [(&str, Check); 9] = [
     ("dedupe-scattered", variants::dedupe::<true>),
     ("since", history::since),
     ("merge", history::merge),
+    ("python-batches", python::batches),
+    ("python-rows", python::rows),
+    ("flight", flight::replay),
+    ("sql", sql::group_by),
     ("import-time", import::time),
     ("import-memory", import::memory),
 ];
 
 impl Setup<'_> {
+    /// The length of a run, as an argument for a program.
+    fn seconds(&self) -> String {
+        self.limits.duration.as_secs_f64().to_string()
+    }
+
     /// The median of each of the figures that one run gives.
     fn medians<const N: usize>(
         &self,

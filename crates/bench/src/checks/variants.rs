@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use tabletide_client::{Definition, PushOptions, Receiver, Schema, Start, Subscription};
 
@@ -19,16 +19,12 @@ use crate::workload::{self, Workload};
 
 const STALLED_ROWS: u64 = 100_000_000;
 
-fn workload(name: &str) -> Result<Workload> {
-    workload::all().into_iter().find(|workload| workload.name == name).context("no such workload")
-}
-
 fn rate<C: Contestant>(setup: &Setup, name: &str) -> Result<f64> {
-    Ok(driver::run::<C>(&setup.program, &workload(name)?, setup.limits)?[0].1)
+    Ok(driver::run::<C>(&setup.program, &workload::named(name)?, setup.limits)?[0].1)
 }
 
 pub(super) fn stalled(setup: &Setup) -> Result<Option<Finding>> {
-    let workload = workload("batches-synced")?;
+    let workload = workload::named("batches-synced")?;
     let (duration, dir) = (Duration::from_secs(120), setup.limits.dir.clone());
     let limits = Limits { duration, stored_rows: STALLED_ROWS, dir, ..*setup.limits };
     let mut peak = 0_f64;

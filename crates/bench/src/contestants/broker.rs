@@ -20,7 +20,7 @@ const GROUPS_IN_FLIGHT: usize = 4;
 ///
 /// Messages may go in groups, which the broker applies and acknowledges as one. Both brokers sync
 /// far less often for a group than for as many pipelined messages.
-pub(super) trait Dialect: Send {
+pub(crate) trait Dialect: Send {
     /// The fastest size of group for a workload, or `None` if messages are best sent alone.
     fn group_size(workload: &Workload) -> Option<usize>;
 
@@ -34,7 +34,7 @@ pub(super) trait Dialect: Send {
     fn acknowledgement(connection: &mut Connection) -> Result<()>;
 }
 
-pub(super) struct BrokerPublisher<D> {
+pub(crate) struct BrokerPublisher<D> {
     dialect: D,
     connection: Connection,
     group_size: Option<usize>,

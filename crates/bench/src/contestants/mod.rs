@@ -7,8 +7,10 @@ mod relay;
 pub(crate) mod tabletide;
 mod valkey;
 
+pub(crate) use nats::Nats;
 pub use relay::Relay;
 pub use tabletide::Tabletide;
+pub(crate) use valkey::Valkey;
 
 use crate::contest::{Entry, Role};
 
@@ -19,8 +21,8 @@ const UNACKNOWLEDGED_MAX: usize = 4096;
 pub fn all() -> Vec<Entry> {
     vec![
         Entry::of::<Tabletide>(Role::Subject),
-        Entry::of::<valkey::Valkey>(Role::Peer),
-        Entry::of::<nats::Nats>(Role::Peer),
+        Entry::of::<Valkey>(Role::Peer),
+        Entry::of::<Nats>(Role::Peer),
         Entry::of::<Relay>(Role::Limit),
     ]
 }

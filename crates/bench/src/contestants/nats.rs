@@ -22,8 +22,8 @@ use crate::workload::{Pattern, Workload};
 const GROUP_ROWS: usize = 10_000;
 const GROUP_BATCHES: usize = 128;
 
-pub(super) struct Nats {
-    process: ServerProcess,
+pub(crate) struct Nats {
+    pub(crate) process: ServerProcess,
     workload: Workload,
 }
 
@@ -118,7 +118,7 @@ impl Contestant for Nats {
 /// The text protocol.
 ///
 /// Groups are atomic batches, which share a sync. Pipelined and fast-ingest messages do not.
-pub(super) struct Text {
+pub(crate) struct Text {
     /// The stream's subject, then the subject for acknowledgements. `None` for core pub/sub.
     route: Option<String>,
     /// The id of the open group.
@@ -180,7 +180,7 @@ impl Dialect for Text {
     }
 }
 
-pub(super) struct NatsSubscriber(Connection);
+pub(crate) struct NatsSubscriber(Connection);
 
 impl Subscriber for NatsSubscriber {
     fn receive(&mut self, tally: &mut Tally) -> Result<()> {

@@ -45,6 +45,17 @@ impl Tabletide {
         let process = ServerProcess::start(&mut command, address, dir)?;
         Ok(Self { process, client: Client::connect(&address.to_string())?, waits: false })
     }
+
+    /// Makes a durable table of trades.
+    pub(crate) fn store(
+        &self,
+        mut batches: impl Iterator<Item = Result<RecordBatch>>,
+    ) -> Result<()> {
+        self.client.create_table(TABLE, Definition::parse(COLUMNS)?)?;
+        let writer = self.client.writer(TABLE)?;
+        batches.try_for_each(|batch| anyhow::Ok(writer.write(&batch?)?))?;
+        Ok(writer.flush().map(drop)?)
+    }
 }
 
 pub(crate) fn definition(workload: &Workload) -> Result<Definition> {

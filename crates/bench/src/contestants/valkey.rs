@@ -16,9 +16,21 @@ use crate::rows::Row;
 use crate::tally::Tally;
 use crate::workload::{Pattern, Workload};
 
-pub(super) struct Valkey {
-    process: ServerProcess,
+pub(crate) struct Valkey {
+    pub(crate) process: ServerProcess,
     workload: Workload,
+}
+
+impl Valkey {
+    /// A subscriber to the stream, whether or not that is synced.
+    pub(crate) fn stream_reader(&self) -> Result<ValkeySubscriber> {
+        let connection = Connection::open(self.process.address())?;
+        // A replay is fastest in replies that fit the processor's cache.
+        let count = if self.workload.pattern == Pattern::Replay { 64 } else { 100_000 };
+        let mut reader = StreamReader { connection, count: count.to_string(), id: b"0".into() };
+        reader.request()?;
+        Ok(ValkeySubscriber::Stream(reader))
+    }
 }
 
 impl Contestant for Valkey {
@@ -64,14 +76,10 @@ impl Contestant for Valkey {
     }
 
     fn subscriber(&self, symbols: Option<Range<u16>>) -> Result<ValkeySubscriber> {
-        let mut connection = Connection::open(self.process.address())?;
         if self.workload.synced() {
-            // A replay is fastest in replies that fit the processor's cache.
-            let count = if self.workload.pattern == Pattern::Replay { 64 } else { 100_000 };
-            let mut reader = StreamReader { connection, count: count.to_string(), id: b"0".into() };
-            reader.request()?;
-            return Ok(ValkeySubscriber::Stream(reader));
+            return self.stream_reader();
         }
+        let mut connection = Connection::open(self.process.address())?;
         for channel in topics(symbols) {
             put_command(&mut connection, &[b"SUBSCRIBE", channel.as_bytes()]);
             connection.flush()?;
@@ -82,7 +90,7 @@ impl Contestant for Valkey {
 }
 
 /// Groups are `MULTI` transactions.
-pub(super) struct Resp {
+pub(crate) struct Resp {
     synced: bool,
 }
 
@@ -120,7 +128,7 @@ impl Dialect for Resp {
     }
 }
 
-pub(super) enum ValkeySubscriber {
+pub(crate) enum ValkeySubscriber {
     Channels(Connection),
     Stream(StreamReader),
 }
@@ -140,7 +148,7 @@ impl Subscriber for ValkeySubscriber {
 }
 
 /// Keeps one `XREAD` outstanding.
-pub(super) struct StreamReader {
+pub(crate) struct StreamReader {
     connection: Connection,
     /// The most entries to ask for at once.
     count: String,

@@ -32,6 +32,7 @@ pub(super) fn run<C: Contestant>(
     let plan = Plan {
         pattern: workload.pattern,
         batches,
+        batch_rows: workload.batch_rows,
         progress: &Progress::new(workload, limits.patience),
         deadline_ns: start_ns + limits.duration.as_nanos() as i64,
         rows_max: if workload.synced() { limits.stored_rows } else { u64::MAX },

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::contestant::Contestant;
-use crate::rows::{BATCH_ROWS, pool};
+use crate::rows::pool;
 use crate::target::Metric;
 use crate::workload::{Pattern, Workload};
 
@@ -50,10 +50,12 @@ pub(crate) fn measure(
     limits: &Limits,
 ) -> Result<Figures> {
     let batched = if workload.batched() { pool() } else { &[] };
-    let batches: Vec<_> =
-        batched.chunks(BATCH_ROWS).map(|rows| server.prepare(rows)).collect::<Result<_>>()?;
+    let batches: Vec<_> = batched
+        .chunks(workload.batch_rows)
+        .map(|rows| server.prepare(rows))
+        .collect::<Result<_>>()?;
     match workload.pattern {
-        Pattern::Replay => replay::run(server, &batches, limits),
+        Pattern::Replay => replay::run(server, &batches, workload.batch_rows, limits),
         _ => live::run(server, &batches, workload, limits),
     }
 }

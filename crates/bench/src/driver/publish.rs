@@ -21,6 +21,7 @@ const PACE_NS: i64 = 100_000;
 pub(super) struct Plan<'a, Batch> {
     pub(super) pattern: Pattern,
     pub(super) batches: &'a [Batch],
+    pub(super) batch_rows: usize,
     pub(super) progress: &'a Progress,
     pub(super) deadline_ns: i64,
     pub(super) rows_max: u64,
@@ -37,9 +38,11 @@ impl<Batch> Plan<'_, Batch> {
                 publisher.send_row(&pool()[at])?;
                 publisher.confirm()
             }),
-            Pattern::Batches | Pattern::Replay => self.repeat(publisher, BATCH_ROWS, |to, at| {
-                to.send_batch(&self.batches[at / BATCH_ROWS])
-            }),
+            Pattern::Batches | Pattern::Replay => {
+                self.repeat(publisher, self.batch_rows, |to, at| {
+                    to.send_batch(&self.batches[at / self.batch_rows])
+                })
+            }
             Pattern::Paced => {
                 let mut pacer = Pacer::new()?;
                 self.repeat(publisher, 1, |publisher, at| {

@@ -6,7 +6,6 @@ use anyhow::Result;
 
 use super::{Figures, Limits};
 use crate::contestant::{Contestant, Publisher, Subscriber};
-use crate::rows::BATCH_ROWS;
 use crate::tally::{Tally, Totals};
 use crate::target::Metric;
 
@@ -16,14 +15,15 @@ const HISTORY_ROWS: u64 = 10_000_000;
 pub(super) fn run<C: Contestant>(
     server: &C,
     batches: &[C::Batch],
+    batch_rows: usize,
     limits: &Limits,
 ) -> Result<Figures> {
-    let count = HISTORY_ROWS.min(limits.stored_rows) as usize / BATCH_ROWS;
+    let count = HISTORY_ROWS.min(limits.stored_rows) as usize / batch_rows;
     let mut publisher = server.publisher()?;
     batches.iter().cycle().take(count).try_for_each(|batch| publisher.send_batch(batch))?;
     publisher.confirm()?;
 
-    let history = Totals::owed(&[(count * BATCH_ROWS) as u64], None);
+    let history = Totals::owed(&[(count * batch_rows) as u64], None);
     let _warm_up = read_all(server, history, limits.patience)?;
     let (mut rows, mut elapsed) = (0, Duration::ZERO);
     while elapsed < limits.duration {
