@@ -59,6 +59,7 @@ def to_tabletide(address: str, seconds: float) -> Feed:
 def to_valkey(address: str, seconds: float) -> Feed:
     feed, pack = Feed(RECORD_COLUMNS, pa.binary(), seconds), RECORD.pack
     with valkey.Valkey.from_url(f"valkey://{address}") as client:
+        client.ping()  # It connects, before the clock starts.
         pipeline = client.pipeline(transaction=False)
         # It skips the checks of `xadd`'s many options.
         command, topic = pipeline.execute_command, TOPIC.encode()
