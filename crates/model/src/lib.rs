@@ -2,6 +2,7 @@
 //! Nothing here does I/O.
 
 pub mod batch;
+mod change;
 mod column_type;
 pub mod convert;
 mod error;
@@ -13,6 +14,7 @@ mod table;
 mod times;
 
 pub use batch::{Batch, Value};
+pub use change::{Change, Rack, RowStore, RowsById};
 pub use column_type::{ColumnType, Unit};
 pub use error::{Code, Error, Outcome, Result};
 pub use schema::{Column, OFFSET_COLUMN, Schema};

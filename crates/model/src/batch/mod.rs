@@ -13,6 +13,8 @@ mod head;
 mod interner;
 mod packer;
 mod row;
+mod slots;
+mod symbols;
 
 use std::sync::Arc;
 
@@ -27,6 +29,8 @@ pub use dictionary::Dictionaries;
 pub use head::{Decoder, Encoder, Head};
 pub use packer::Packer;
 pub use row::{RowBuilder, Value};
+pub use slots::Slots;
+pub use symbols::{CodeCache, Symbols};
 
 use crate::{Column, ColumnType, Result, Schema};
 

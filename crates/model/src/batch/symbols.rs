@@ -1,0 +1,134 @@
+//! Recodes symbols that are Arrow arrays already.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
+use arrow_buffer::NullBuffer;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::interner::Interner;
+use crate::{Result, ensure};
+
+const UNKNOWN: u32 = u32::MAX;
+/// Arrow reaches text through offsets of 31 bits.
+const MOST_BYTES: usize = 1 << 30;
+
+/// What the codes of the last dictionary turned out to stand for, so that each symbol is looked
+/// up once rather than once a row.
+#[derive(Default)]
+pub struct CodeCache {
+    /// Held so that its addresses cannot come to mean other text.
+    text: Option<StringArray>,
+    answers: Vec<u32>,
+    answered: Vec<u32>,
+}
+
+impl CodeCache {
+    /// Adds to `out` what `find` gives for each row. `find` is given the row's position.
+    pub fn map(
+        &mut self,
+        symbols: &DictionaryArray<Int32Type>,
+        out: &mut Vec<u32>,
+        mut find: impl FnMut(usize) -> u32,
+    ) {
+        self.follow(symbols.values().as_string(), symbols.len());
+        let (codes, start) = (symbols.keys().values(), out.len());
+        let answers = &self.answers[..];
+        out.extend(codes.iter().map(|&code| *answers.get(code as usize).unwrap_or(&UNKNOWN)));
+        let (out, nulls) = (&mut out[start..], symbols.logical_nulls());
+        if nulls.is_none() && out.iter().fold(0, |all, answer| all | answer) != UNKNOWN {
+            return;
+        }
+        let mut null = UNKNOWN;
+        for (row, (answer, &code)) in out.iter_mut().zip(codes).enumerate() {
+            if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+                null = if null == UNKNOWN { find(row) } else { null };
+                *answer = null;
+            } else if let Some(known) = self.answers.get_mut(code as usize) {
+                if *known == UNKNOWN {
+                    *known = find(row);
+                    self.answered.push(code as u32);
+                }
+                *answer = *known;
+            } else {
+                *answer = find(row);
+            }
+        }
+    }
+
+    /// Forgets every answer, at a cost that follows their number.
+    pub fn clear(&mut self) {
+        self.answered.drain(..).for_each(|code| self.answers[code as usize] = UNKNOWN);
+    }
+
+    fn follow(&mut self, text: &StringArray, rows: usize) {
+        let addresses = |t: &StringArray| (t.value_offsets().as_ptr(), t.value_data().as_ptr());
+        let same = self.text.as_ref().map(addresses) == Some(addresses(text));
+        if !same {
+            self.clear();
+            self.text = Some(text.clone());
+        }
+        // A large dictionary that may never come again is not worth the room.
+        if self.answers.len() < text.len() && (same || text.len() <= 8 * rows) {
+            self.answers.resize(text.len(), UNKNOWN);
+        }
+    }
+}
+
+/// A dictionary that only grows.
+#[derive(Default)]
+pub struct Symbols {
+    interner: Interner,
+    cache: CodeCache,
+}
+
+impl Symbols {
+    /// The size of the dictionary.
+    pub fn bytes(&self) -> usize {
+        self.interner.text.bytes()
+    }
+
+    /// Adds to `out` the code of each row of text or symbols. That of a null means nothing.
+    pub fn encode(&mut self, array: &dyn Array, out: &mut Vec<u32>) -> Result<()> {
+        let Self { interner, cache } = self;
+        let fits = interner.text.bytes() < MOST_BYTES;
+        ensure!(fits, Limit, "a column's distinct symbols may take 1 GiB; make it a string");
+        match array.as_dictionary_opt::<Int32Type>() {
+            Some(symbols) => {
+                let (codes, text) = (symbols.keys(), symbols.values().as_string::<i32>());
+                cache.map(symbols, out, |row| match codes.is_valid(row) {
+                    true => interner.code(text.value(codes.value(row) as usize)),
+                    false => 0,
+                });
+            }
+            None => {
+                let text = array.as_string::<i32>();
+                out.extend((0..text.len()).map(|row| interner.code(text.value(row))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Joins codes to their text.
+    pub fn attach(&self, codes: Vec<u32>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+        let codes = Int32Array::new(arrow_buffer::Buffer::from_vec(codes).into(), nulls);
+        Ok(Arc::new(DictionaryArray::try_new(codes, Arc::new(self.interner.text.snapshot()))?))
+    }
+}
+
+impl Serialize for Symbols {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let text = self.interner.text.snapshot();
+        to.collect_seq((0..text.len()).map(|code| text.value(code)))
+    }
+}
+
+impl<'a> Deserialize<'a> for Symbols {
+    fn deserialize<D: Deserializer<'a>>(from: D) -> Result<Self, D::Error> {
+        let mut symbols = Self::default();
+        Vec::<String>::deserialize(from)?.iter().for_each(|text| _ = symbols.interner.code(text));
+        Ok(symbols)
+    }
+}
