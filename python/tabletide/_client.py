@@ -18,7 +18,14 @@ from ._delivery import Delivery
 from ._errors import InvalidError
 from ._filters import Filter
 from ._lifetime import Closing, open_things
-from ._options import Options, Start, SubscribeOptions, client_options, subscribe_options
+from ._options import (
+    Options,
+    Start,
+    SubscribeOptions,
+    client_options,
+    subscribe_options,
+    table_columns,
+)
 from ._readers import Replay
 from ._subscription import Handling, Subscription
 from ._values import Time, names, text, time
@@ -151,7 +158,7 @@ class Client(Closing):
             exist_ok: Leaves a table that was made in the same way as it is.
         """
         definition = {
-            "columns": list(columns.items()) if isinstance(columns, Mapping) else columns,
+            "columns": table_columns(columns),
             "storage": storage,
             "filter_column": filter_column,
             "time_column": time_column,

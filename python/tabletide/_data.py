@@ -42,7 +42,10 @@ def to_batches(data: Data, columns: Callable[[], Columns]) -> list[pa.RecordBatc
     elif isinstance(data, Mapping):
         table = _table(list(data.items()), columns)
     elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
-        table = pa.table(data)
+        try:
+            table = pa.table(data)
+        except pa.ArrowException as error:
+            raise refusal("schema", f"the data cannot be read as a table: {error}") from error
     else:
         raise TypeError(
             f"data must be a pyarrow, pandas or polars table or a dict of columns, not {type(data)}"

@@ -1,9 +1,10 @@
 """Keyword arguments, and the form in which the native module takes them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
 from . import _filters
+from ._errors import InvalidError
 from ._filters import Filter
 from ._values import Time, names, time
 
@@ -25,6 +26,16 @@ def client_options(
     silence_timeout: float | None = None,
 ) -> dict[str, Any]:
     return locals()
+
+
+def table_columns(columns: Any) -> Any:
+    pairs = list(columns.items()) if isinstance(columns, Mapping) else None
+    for part in [columns] if pairs is None else columns.values():
+        if not (isinstance(part, str) or hasattr(part, "__arrow_c_schema__")):
+            raise InvalidError(
+                f'{part!r} is not a type or a schema; give columns as {{"price": "float64"}}'
+            )
+    return columns if pairs is None else pairs
 
 
 class SubscribeOptions(TypedDict, total=False):

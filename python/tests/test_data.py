@@ -217,6 +217,7 @@ def test_data_of_the_wrong_shape_is_refused(local):
     local.create_table("t", {"a": "string", "b": "int64"})
     for data, words in [
         ({}, "missing"),
+        (pa.array([1]), "cannot be read as a table"),
         ({"a": ["x"]}, '"b" is missing'),
         ({"a": ["x"], "b": [1], "c": [2]}, '"c" is not in the table'),
         ({"a": ["x"], "b": [1, 2]}, "differ in length"),

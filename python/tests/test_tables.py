@@ -74,9 +74,9 @@ def test_errors_carry_their_details(client):
     with pytest.raises(tt.Error) as raised:
         client.unsubscribe("t")
     assert raised.value.code == "no_such_subscription"
-    for mistake in ({"columns": {"n": "int65"}}, {"columns": "n int64", "storage": "tape"}):
+    for mistake in [({"n": "int65"},), ({"n": int},), (["n"],), ("n int64", "tape")]:
         with pytest.raises(tt.InvalidError):
-            client.create_table("u", **mistake)
+            client.create_table("u", *mistake)
 
 
 def test_the_first_address_that_answers_is_used_and_projects_are_apart(server, client):
