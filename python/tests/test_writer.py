@@ -32,23 +32,25 @@ def test_a_lone_row_needs_no_flush(client):
 
 
 def test_wide_rows_and_rows_larger_than_the_socket(client):
-    client.create_table("t", {f"c{n}": "string" for n in range(20)})
-    large = ["x" * (12 << 20), *"y" * 19]
+    client.create_table("t", {f"c{n}": "string" for n in range(70)})
+    large = ["x" * (12 << 20), *"y" * 69]
     with client.writer("t") as writer:
         writer.write_row(*large)
-        writer.write_row(*"z" * 20)
+        writer.write_row(*"z" * 70)
     stored = rows(client, "t")
-    assert (stored["c0"], stored["c19"]) == ([large[0], "z"], ["y", "z"])
+    assert (stored["c0"], stored["c69"]) == ([large[0], "z"], ["y", "z"])
 
 
 def test_a_refused_row_leaves_no_trace(client):
     client.create_table("t", "sym symbol, n int8")
     with client.writer("t") as writer:
         writer.write_row("a", 1)
-        for row in [("b", 999), ("b",), ("b", 1, 2)]:
+        for row in [("b", 999), ("b",), (), ("b", 1, 2)]:
             with pytest.raises((tt.BadValueError, tt.SchemaError)):
                 writer.write_row(*row)
-        writer.write_row("c", 2)
+        with pytest.raises(TypeError, match="order of the columns"):
+            writer.write_row(sym="b", n=1)
+        writer.write_row("c", 2, position=None)
     assert rows(client, "t") == {"sym": ["a", "c"], "n": [1, 2]}
 
 

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
 use serde_json::{Value as Json, json};
 use tabletide::{subscription_json, table_json};
 use tabletide_client::{
@@ -131,9 +130,14 @@ impl Client {
         self.0.share(py, |client| client.publish(table, &data.join()?)).map(parts)
     }
 
-    fn publish_row(&self, table: &str, values: &Bound<PyTuple>) -> PyResult<(u64, u64, u64)> {
-        let (py, reading) = (values.py(), Reading::default());
-        let row = reading.row(values, &self.columns_to_publish(py, table)?.0)?;
+    fn publish_row(
+        &self,
+        py: Python,
+        table: &str,
+        values: Vec<Bound<PyAny>>,
+    ) -> PyResult<(u64, u64, u64)> {
+        let reading = Reading::default();
+        let row = reading.row(py, &values, &self.columns_to_publish(py, table)?.0)?;
         self.0.share(py, |client| client.publish_row(table, &row)).map(parts)
     }
 

@@ -14,6 +14,7 @@ mod reader;
 mod row;
 mod subscription;
 mod wait;
+mod write_row;
 mod writer;
 
 use std::ffi::OsString;
@@ -36,6 +37,8 @@ fn run_command(py: Python, arguments: Vec<OsString>) -> bool {
 
 #[pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use super::{
         arrow::{Batch, Columns},
@@ -53,4 +56,9 @@ mod _native {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     #[pymodule_export]
     const DEFAULT_ADDRESS: &str = tabletide::DEFAULT_ADDRESS;
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        super::write_row::define(module.py())
+    }
 }

@@ -1,6 +1,7 @@
 //! Python values as the cells of a row.
 
 use bumpalo::Bump;
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -17,25 +18,47 @@ pub(crate) struct Reading(Bump);
 /// A value of a built-in type that needs no help, which is nearly every value.
 #[inline(always)]
 pub(crate) fn plain<'a>(value: Borrowed<'a, '_, PyAny>, to: &ColumnType) -> Option<Value<'a>> {
-    if let Ok(float) = value.cast_exact::<PyFloat>() {
-        let float = float.value();
-        // A Python float is read as the column's type, as its text would be.
-        let narrow = float as f32;
-        let fits = matches!(to, ColumnType::Float32) && narrow.is_finite();
-        Some(Value::Float(if fits { narrow.into() } else { float }))
+    let object = value.as_ptr();
+    if value.is_exact_instance_of::<PyInt>() {
+        let mut overflow = 0;
+        // SAFETY: it is an int, so the call cannot fail.
+        let int = unsafe { ffi::PyLong_AsLongLongAndOverflow(object, &mut overflow) };
+        if overflow == 0 {
+            return Some(Value::Int(int));
+        }
     } else if value.is_exact_instance_of::<PyString>() {
-        value.extract().ok().map(Value::Text)
-    } else if value.is_exact_instance_of::<PyInt>() {
-        value.extract().map(Value::Int).or_else(|_| value.extract().map(Value::UInt)).ok()
-    } else if value.is_none() {
+        return value.extract().ok().map(Value::Text);
+    } else if let Ok(float) = value.cast_exact::<PyFloat>() {
+        return Some(float_cell(float.value(), to));
+    }
+    less_common(value, to)
+}
+
+#[inline(never)]
+fn less_common<'a>(value: Borrowed<'a, '_, PyAny>, to: &ColumnType) -> Option<Value<'a>> {
+    if value.is_none() {
         Some(Value::Null)
     } else if let Ok(truth) = value.cast_exact::<PyBool>() {
         Some(Value::Bool(truth.is_true()))
     } else if value.is_exact_instance_of::<PyBytes>() {
         value.extract().ok().map(Value::Bytes)
+    } else if let Ok(float) = value.cast::<PyFloat>() {
+        Some(float_cell(float.value(), to))
+    } else if value.is_exact_instance_of::<PyInt>() || to.is_integer() {
+        // Whatever has `__index__`, as numpy's integers do.
+        let int = || value.extract().map(Value::Int).or_else(|_| value.extract().map(Value::UInt));
+        // `write_row` comes here without PyO3's knowledge, which would then not free the errors.
+        Python::try_attach(|_| int().ok())?
     } else {
         None
     }
+}
+
+/// A Python float is read as the column's type, as its text would be.
+#[inline(always)]
+fn float_cell(float: f64, to: &ColumnType) -> Value<'static> {
+    let narrows = matches!(to, ColumnType::Float32) && (float as f32).is_finite();
+    Value::Float(if narrows { (float as f32).into() } else { float })
 }
 
 impl Reading {
@@ -46,13 +69,14 @@ impl Reading {
     /// Any values as a row.
     pub(crate) fn row<'a>(
         &'a self,
-        values: &'a Bound<PyTuple>,
+        py: Python,
+        values: &'a [Bound<PyAny>],
         schema: &Schema,
     ) -> PyResult<Vec<Value<'a>>> {
-        let cells = values.iter_borrowed().zip(schema.columns());
-        let row = cells.map(|(value, column)| self.cell(value, column));
+        let cells = values.iter().zip(schema.columns());
+        let row = cells.map(|(value, column)| self.cell(value.as_borrowed(), column));
         let row = row.collect::<PyResult<Result<Vec<_>>>>()?;
-        let mut row = row.map_err(not_written).or_raise(values.py())?;
+        let mut row = row.map_err(not_written).or_raise(py)?;
         // Values beyond the last column are for the client to refuse.
         row.resize(values.len(), Value::Null);
         Ok(row)

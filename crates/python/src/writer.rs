@@ -5,18 +5,15 @@ use std::time::Instant;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyInt, PyString, PyTuple};
-use tabletide_client::{self as rust, Result, Value, WriterOptions, Written};
+use pyo3::types::{PyBytes, PyInt, PyString};
+use tabletide_client::{self as rust, Result, WriterOptions, Written};
 
 use crate::arrow::{Batch, Capsules, Chunks, Columns};
 use crate::client::Client;
 use crate::error::{OrRaise, optional_range};
 use crate::held::Held;
-use crate::row::{Reading, plain};
 use crate::wait::{duration, wait, wait_unless};
 
-/// A row of no more values than this is put together on the stack.
-const NARROW: usize = 16;
 /// Begins a stored position that is not simply the caller's bytes. A letter for its type follows.
 const TYPED: &[u8] = b"\0py";
 
@@ -33,7 +30,7 @@ fn counts(py: Python, Written { rows, duplicates, offsets }: Written) -> PyResul
 }
 
 /// A position as it is stored, from which it comes back with its type.
-fn stored(position: Bound<PyAny>) -> PyResult<Vec<u8>> {
+pub(crate) fn stored(position: Bound<PyAny>) -> PyResult<Vec<u8>> {
     if let Ok(bytes) = position.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
         Ok(if bytes.starts_with(TYPED) { [TYPED, b"b", bytes].concat() } else { bytes.into() })
     } else if let Ok(text) = position.cast::<PyString>() {
@@ -55,6 +52,11 @@ fn restored<'py>(py: Python<'py>, position: &[u8]) -> PyResult<Bound<'py, PyAny>
 }
 
 impl Writer {
+    #[inline(always)]
+    pub(crate) fn get(&self, py: Python) -> PyResult<&rust::Writer> {
+        self.writer.get().or_raise(py)
+    }
+
     fn wait<T: Send>(
         &self,
         py: Python,
@@ -62,21 +64,6 @@ impl Writer {
     ) -> PyResult<T> {
         wait(py, || work(self.writer.get()?))
     }
-}
-
-#[inline(always)]
-fn write_cells(
-    py: Python,
-    writer: &rust::Writer,
-    row: &[Value],
-    at: Option<&[u8]>,
-) -> PyResult<()> {
-    let mut waited = Ok(());
-    let written = writer.write_row_holding(row, at, |rest| {
-        waited = wait(py, rest);
-        Ok(())
-    });
-    written.or_raise(py).and(waited)
 }
 
 #[pymethods]
@@ -97,27 +84,6 @@ impl Writer {
         })
     }
 
-    /// Writes one row, given in the order of the columns, and perhaps a source position with it.
-    ///
-    /// Each value is read as its column's type. A row that is refused leaves the writer usable.
-    #[pyo3(signature = (*values, position=None))]
-    fn write_row(&self, values: &Bound<PyTuple>, position: Option<Bound<PyAny>>) -> PyResult<()> {
-        let (py, position) = (values.py(), position.map(stored).transpose()?);
-        let writer = self.writer.get().or_raise(py)?;
-        let (mut row, mut filled) = ([Value::Null; NARROW], 0);
-        let given = values.iter_borrowed().zip(writer.schema().columns());
-        for ((value, column), cell) in given.zip(&mut row) {
-            let Some(value) = plain(value, &column.column_type) else { break };
-            (*cell, filled) = (value, filled + 1);
-        }
-        if filled < values.len() {
-            let reading = Reading::default();
-            let row = reading.row(values, writer.schema())?;
-            return write_cells(py, writer, &row, position.as_deref());
-        }
-        write_cells(py, writer, &row[..filled], position.as_deref())
-    }
-
     /// The last source position that is safely stored under the writer's name, by this writer or an
     /// earlier one.
     #[getter]
@@ -127,7 +93,7 @@ impl Writer {
     }
 
     fn _columns(&self, py: Python) -> PyResult<Columns> {
-        Ok(Columns(self.writer.get().or_raise(py)?.schema().clone(), self.zone.clone()))
+        Ok(Columns(self.get(py)?.schema().clone(), self.zone.clone()))
     }
 
     fn _write(
