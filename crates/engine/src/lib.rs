@@ -20,13 +20,16 @@ mod sql;
 mod subscribe;
 mod table;
 mod time;
+mod view;
 
 pub use clock::{Clock, SystemClock};
 pub use connections::Connection;
 pub use engine::{Config, Engine};
-pub use picks::Picks;
+pub use picks::{Picks, shed_symbols};
 pub use publish::{Publisher, Ticket};
 pub use session::Session;
 pub use snapshot::{Scan, Snapshot};
 pub use sql::{Predicate, Query, Sql};
 pub use subscribe::{Delivery, Event, Handle, Offsets, Push, Route, Subscription};
+pub use tabletide_model::Shape;
+pub use view::{Input, Machine, Map, Planned, Planner, Source, Work};

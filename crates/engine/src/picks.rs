@@ -101,7 +101,7 @@ impl Picks {
 
 /// Gives a symbol column only its rows' own text, if its dictionary has over `most` symbols.
 /// An expression works through the whole dictionary for each batch.
-pub(crate) fn shed_symbols(column: ArrayRef, most: usize) -> Result<ArrayRef> {
+pub fn shed_symbols(column: ArrayRef, most: usize) -> Result<ArrayRef> {
     let Some(symbols) = column.as_dictionary_opt::<Int32Type>().filter(|s| s.values().len() > most)
     else {
         return Ok(column);

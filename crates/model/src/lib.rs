@@ -24,7 +24,7 @@ pub use subscription::{
     Subscribed, SubscriptionInfo, Time,
 };
 pub use table::{
-    Ack, Definition, Identity, MEMORY_TABLE_BYTES, OpenWriter, Origin, Retention, Storage, TableId,
+    Ack, Definition, Identity, MEMORY_TABLE_BYTES, OpenWriter, Origin, Retention, Shape, Storage, TableId,
     TableInfo, WriterOpened, check_position,
 };
 pub use times::Times;

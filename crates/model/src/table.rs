@@ -20,6 +20,18 @@ pub enum Storage {
     Memory,
 }
 
+/// How a table's rows come and go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Shape {
+    /// Each cycle's rows take the place of all before.
+    Blink,
+    /// Rows are only added.
+    Append,
+    /// Rows are added, replaced and removed.
+    Changing,
+}
+
 /// Bounds beyond which a table's oldest rows are trimmed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retention {

@@ -2,6 +2,7 @@
 
 mod actions;
 mod archive;
+mod conditions;
 mod dedupe;
 mod handlers;
 mod links;
@@ -10,6 +11,7 @@ mod protocol;
 mod pushes;
 mod replay;
 mod rig;
+mod sql;
 mod subscribing;
 mod symbols;
 mod types;

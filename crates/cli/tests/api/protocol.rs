@@ -128,7 +128,7 @@ fn requests() -> Vec<Vec<u8>> {
     let subscribe = |filter| {
         let columns = Some(vec!["symbol".into(), "int8".into()]);
         let selection =
-            Selection { filter: Some(filter), columns, since: Some(0.into()), until: None };
+            Selection { where_: None, filter: Some(filter), columns, since: Some(0.into()), until: None };
         let request = Subscribe {
             subject: subject(),
             action: Some("a".into()),

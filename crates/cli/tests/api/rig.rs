@@ -82,6 +82,23 @@ impl Rig {
         self.client.publish("t", &numbered(ids)).unwrap();
     }
 
+    fn segments(&self) -> impl Iterator<Item = std::path::PathBuf> {
+        let paths = std::fs::read_dir(self.folder.path()).unwrap().map(|file| file.unwrap().path());
+        paths.filter(|path| path.extension().is_some_and(|extension| extension == "seg"))
+    }
+
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        self.segments().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
+    }
+
+    /// Changes one of these bytes in the only segment.
+    pub(crate) fn damage(&self, bytes: &[u8]) {
+        let path = self.segments().next().unwrap();
+        let at = std::fs::read(&path).unwrap().windows(bytes.len()).position(|w| w == bytes);
+        let file = std::fs::OpenOptions::new().write(true).open(path).unwrap();
+        std::os::unix::fs::FileExt::write_all_at(&file, b"?", at.unwrap() as u64).unwrap();
+    }
+
     pub(crate) fn subscriptions(&self) -> Vec<SubscriptionInfo> {
         self.client.status().unwrap().subscriptions
     }

@@ -34,3 +34,11 @@ fn the_page_on_subscribing_works() {
     assert!(printed.starts_with("_offset,ts,price\n0,2027-01-04T14:30:00Z,10.5\n"), "{printed}");
     assert!(printed.contains("/trades,2027-01-04T14:30:01Z,WAVE,20.25,\n"), "{printed}");
 }
+
+#[test]
+fn the_page_on_sql_works() {
+    let printed = follow(include_str!("../../../../docs/sql.md"));
+    assert!(printed.starts_with("sym,trades,vwap\nTIDE,2,11.5\nWAVE,1,20.25\n"), "{printed}");
+    assert!(printed.contains("_offset,ts,sym,Price,qty\n2,2027-01-04T14:31:30Z,"), "{printed}");
+    assert!(printed.contains("sym,Price\nWAVE,20.25\nTIDE,12"), "{printed}");
+}

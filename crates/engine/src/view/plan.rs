@@ -1,0 +1,69 @@
+//! What the engine asks of whatever plans views and keeps their state.
+
+use arrow_array::RecordBatch;
+use tabletide_model::{Change, Definition, Result, Schema, Shape, Subject};
+
+/// A table that a view may read.
+pub struct Source {
+    /// Its name.
+    pub subject: Subject,
+    /// Its columns, as they were when the view was made, and its settings.
+    pub definition: Definition,
+    /// How its rows come and go.
+    pub shape: Shape,
+}
+
+/// Plans views.
+pub trait Planner: Send + Sync {
+    /// `text` is a whole `CREATE VIEW`. It is called on a thread with a large stack.
+    fn plan(&self, text: &str, find: &mut dyn FnMut(&Subject) -> Result<Source>) -> Result<Planned>;
+}
+
+/// A view that has no rows yet.
+pub struct Planned {
+    /// The tables that it reads.
+    pub sources: Vec<Subject>,
+    /// Its columns.
+    pub schema: Schema,
+    /// The columns that tell its rows apart, if there are any.
+    pub key: Vec<String>,
+    /// How its rows are made.
+    pub work: Work,
+}
+
+/// How a view's rows are made.
+pub enum Work {
+    /// As they are read, from one source that has offsets. The view keeps those, and stores nothing.
+    Map(Box<dyn Map>),
+    /// Cycle by cycle.
+    Machine(Shape, Box<dyn Machine>),
+}
+
+/// Filters and projections.
+pub trait Map: Send + Sync {
+    /// The view's rows, and the position in `rows` of each.
+    fn apply(&self, rows: &RecordBatch) -> Result<(RecordBatch, Vec<u32>)>;
+}
+
+/// What one source did in a cycle.
+pub struct Input {
+    /// Whether a changing source starts again, so that these are all its rows.
+    pub reset: bool,
+    /// In order. Those of a source that is not changing have only rows.
+    pub changes: Vec<Change>,
+}
+
+/// A view's state. It has no threads and does no I/O.
+pub trait Machine: Send {
+    /// One cycle, given an input for each source.
+    fn step(&mut self, inputs: Vec<Input>) -> Result<Change>;
+
+    /// All its state. Part of the stored format.
+    fn save(&mut self) -> Result<Vec<u8>>;
+
+    /// Gives a new machine a saved state, and returns all the view's rows.
+    fn load(&mut self, saved: &[u8]) -> Result<Vec<Change>>;
+
+    /// How many rows came too late to count.
+    fn late_rows(&self) -> u64;
+}
