@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Slots;
@@ -60,12 +60,16 @@ impl Rack {
         self.columns.iter_mut().zip(columns).try_for_each(|(to, from)| to.set(slots, from))
     }
 
+    /// One column of the rows in `slots`, as an array of type `to`.
+    pub fn column(&self, position: usize, slots: &[u32], to: &DataType) -> Result<ArrayRef> {
+        self.columns.get(position).unwrap_or(&Slots::default()).get(slots, to)
+    }
+
     /// The rows in `slots`. One that was never set gives nulls.
     pub fn get(&self, slots: &[u32], schema: &SchemaRef) -> Result<RecordBatch> {
-        let (fields, unset) = (schema.fields().iter().enumerate(), Slots::default());
-        let columns = fields.map(|(position, field)| {
-            self.columns.get(position).unwrap_or(&unset).get(slots, field.data_type())
-        });
+        let fields = schema.fields().iter().enumerate();
+        let columns =
+            fields.map(|(position, field)| self.column(position, slots, field.data_type()));
         let rows = RecordBatchOptions::new().with_row_count(Some(slots.len()));
         Ok(RecordBatch::try_new_with_options(
             schema.clone(),

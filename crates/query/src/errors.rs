@@ -13,7 +13,8 @@ pub(crate) fn carry(error: Error) -> DataFusionError {
     DataFusionError::External(error.into())
 }
 
-pub(crate) fn explain(error: DataFusionError) -> Error {
+/// One of DataFusion's errors, in the product's words.
+pub fn explain(error: DataFusionError) -> Error {
     let found = describe(error.find_root());
     match error.iter().find_map(DataFusionError::diagnostic).and_then(|found| found.span) {
         Some(span) => found.within(position(span.start.line, span.start.column)),

@@ -1,10 +1,12 @@
-//! SQL for the engine, on DataFusion: queries over snapshots, and subscriptions' `where`.
+//! SQL for the engine, on DataFusion: queries over snapshots, subscriptions' `where`, and the
+//! plans and expressions that views are made from.
 //!
-//! All of it runs on threads of its own, at a low priority, which start with the first query.
+//! Queries run on threads of its own, at a low priority, which start with the first query.
 
 mod bounded;
 mod errors;
 mod exact;
+mod formula;
 mod offsets;
 mod parse;
 mod plan;
@@ -12,7 +14,11 @@ mod predicate;
 mod provider;
 mod queries;
 mod run;
+mod select;
 mod state;
 mod system;
 
-pub use queries::{Limits, Queries};
+pub use errors::explain;
+pub use formula::Formula;
+pub use queries::{Limits, Queries, STACK_BYTES};
+pub use select::Select;

@@ -59,12 +59,24 @@ impl Text {
         check_nesting(&expression.expr).map(|()| expression)
     }
 
-    pub(crate) fn statement(self) -> Result<Statement> {
+    fn only_statement(self) -> Result<Statement> {
         let mut statements = self.parse(|parser| parser.parse_statements())?;
         ensure!(statements.len() <= 1, Sql, "give one statement at a time");
-        let mut statement =
-            statements.pop_front().ok_or_else(|| error!(Sql, "there is no query"))?;
+        statements.pop_front().ok_or_else(|| error!(Sql, "there is no query"))
+    }
+
+    pub(crate) fn statement(self) -> Result<Statement> {
+        let mut statement = self.only_statement()?;
         check_nesting(query(&mut statement)?).map(|()| statement)
+    }
+
+    pub(crate) fn view(self) -> Result<ast::CreateView> {
+        if let Statement::Statement(statement) = self.only_statement()?
+            && let ast::Statement::CreateView(view) = *statement
+        {
+            return check_nesting(&view).map(|()| view);
+        }
+        Err(error!(Sql, "a view is made with CREATE VIEW name AS SELECT …"))
     }
 }
 

@@ -23,7 +23,7 @@ use crate::provider::Stored;
 use crate::{offsets, system};
 
 /// The name by which tools that need a schema know the tables.
-const SCHEMA: &str = "public";
+pub(crate) const SCHEMA: &str = "public";
 
 pub(crate) struct Plan {
     pub(crate) state: SessionState,
@@ -121,7 +121,7 @@ fn register(
     offsets::hide(parse::query(statement)?, &hidden)
 }
 
-fn catalog(
+pub(crate) fn catalog(
     state: &SessionState,
     tables: Vec<(Arc<dyn TableProvider>, TableReference)>,
 ) -> datafusion::common::Result<Arc<dyn CatalogProviderList>> {

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use crate::{plan, predicate, run, state};
 
 /// Planning recurses, as deep as the limits on SQL let it.
-const STACK_BYTES: usize = 64 << 20;
+pub const STACK_BYTES: usize = 64 << 20;
 /// How far the system is asked to put other threads first.
 const NICENESS: i32 = 19;
 /// How long stopping waits for a step of a query that cannot be interrupted.
@@ -92,7 +92,7 @@ impl Queries {
 
 impl Sql for Queries {
     fn predicate(&self, text: String, schema: Schema) -> BoxFuture<'_, Result<Box<dyn Predicate>>> {
-        Box::pin(self.spawn(|state| async move { predicate::compile(&state, &text, &schema) }))
+        Box::pin(self.spawn(|_| async move { predicate::compile(&text, &schema) }))
     }
 
     fn query(

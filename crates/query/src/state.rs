@@ -1,6 +1,6 @@
 //! How DataFusion is set up.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
@@ -38,4 +38,10 @@ pub(crate) fn new(limits: &Limits) -> Result<SessionState> {
         .with_scalar_functions(bounded::guard(Defaults::default_scalar_functions()))
         .with_analyzer_rule(Arc::new(Exact))
         .build())
+}
+
+/// For plans and expressions that DataFusion does not run as queries, so that no limit applies.
+pub(crate) fn for_rows() -> Result<&'static SessionState> {
+    static STATE: LazyLock<Result<SessionState>> = LazyLock::new(|| new(&Limits::default()));
+    STATE.as_ref().map_err(Clone::clone)
 }

@@ -21,6 +21,8 @@ const MOST_BYTES: usize = 1 << 30;
 pub struct CodeCache {
     /// Held so that its addresses cannot come to mean other text.
     text: Option<StringArray>,
+    /// How many rows have come with it.
+    rows: usize,
     answers: Vec<u32>,
     answered: Vec<u32>,
 }
@@ -65,13 +67,13 @@ impl CodeCache {
 
     fn follow(&mut self, text: &StringArray, rows: usize) {
         let addresses = |t: &StringArray| (t.value_offsets().as_ptr(), t.value_data().as_ptr());
-        let same = self.text.as_ref().map(addresses) == Some(addresses(text));
-        if !same {
+        if self.text.as_ref().map(addresses) != Some(addresses(text)) {
             self.clear();
-            self.text = Some(text.clone());
+            (self.text, self.rows) = (Some(text.clone()), 0);
         }
-        // A large dictionary that may never come again is not worth the room.
-        if self.answers.len() < text.len() && (same || text.len() <= 8 * rows) {
+        self.rows += rows;
+        // A large dictionary is not worth the room until it has been much used.
+        if self.answers.len() < text.len() && text.len() / 8 <= self.rows {
             self.answers.resize(text.len(), UNKNOWN);
         }
     }
