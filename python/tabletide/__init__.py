@@ -7,6 +7,7 @@
 range(0, 1)
 """
 
+from . import agg, column, dtypes, stream
 from ._client import Ack, Archived, Client, connect, open
 from ._delivery import Delivery
 from ._errors import (
@@ -25,9 +26,12 @@ from ._errors import (
     UnavailableError,
 )
 from ._filters import Buckets, Range
+from ._graph import UpdateGraph
+from ._listener import Listener, Update
 from ._native import VERSION as __version__
 from ._readers import Receiver, Replay, receiver
 from ._subscription import Handling, Subscription
+from ._table import SortDirection, Table, merge, new_table, ring_table
 from ._writer import Writer, Written
 
 __all__ = [
@@ -43,21 +47,33 @@ __all__ = [
     "Handling",
     "InvalidError",
     "LimitError",
+    "Listener",
     "NoSuchTableError",
     "OffsetTrimmedError",
     "Range",
     "Receiver",
     "Replay",
     "SchemaError",
+    "SortDirection",
     "SqlError",
     "Subscription",
+    "Table",
     "TableChangedError",
     "TableExistsError",
     "UnavailableError",
+    "Update",
+    "UpdateGraph",
     "Writer",
     "Written",
     "__version__",
+    "agg",
+    "column",
     "connect",
+    "dtypes",
+    "merge",
+    "new_table",
     "open",
     "receiver",
+    "ring_table",
+    "stream",
 ]

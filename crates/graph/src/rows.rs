@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array,
-    new_empty_array,
+    Array, ArrayRef, AsArray, BooleanArray, MutableArrayData, RecordBatch, RecordBatchOptions,
+    UInt32Array, make_array, new_empty_array,
 };
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::{FilterBuilder, concat, take};
@@ -71,6 +71,16 @@ impl Rows {
     pub(crate) fn slice(&self, start: usize, len: usize) -> Self {
         let ids = self.ids.iter().skip(start).take(len).copied().collect();
         Self { ids, columns: self.columns.iter().map(|c| c.slice(start, len)).collect(), len }
+    }
+
+    /// The same rows in memory of their own. Only the text of symbols is still shared.
+    pub(crate) fn copied(self) -> Result<Self> {
+        let copy = |column: &ArrayRef| {
+            let data = column.to_data();
+            let mut copy = MutableArrayData::new(vec![&data], false, self.len);
+            copy.try_extend(0, 0, self.len).map(|()| make_array(copy.freeze()))
+        };
+        Ok(Self { columns: self.columns.iter().map(copy).collect::<Result<_, _>>()?, ..self })
     }
 
     /// About how much memory they take, not counting the rest of what they are a slice of.

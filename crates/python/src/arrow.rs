@@ -20,7 +20,7 @@ use crate::row::Reading;
 pub(crate) type Capsules<'py> = (Bound<'py, PyCapsule>, Bound<'py, PyCapsule>);
 
 /// The chunks of one piece of data, of which there is at least one.
-pub(crate) struct Chunks(Vec<RecordBatch>);
+pub(crate) struct Chunks(pub(crate) Vec<RecordBatch>);
 
 impl Chunks {
     pub(crate) fn import(chunks: Vec<Capsules>) -> PyResult<Self> {

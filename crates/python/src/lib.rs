@@ -7,6 +7,7 @@ mod callback;
 mod client;
 mod delivery;
 mod error;
+mod graph;
 mod held;
 mod options;
 mod query;
@@ -44,6 +45,7 @@ mod _native {
         arrow::{Batch, Columns},
         client::{Client, Server},
         delivery::Delivery,
+        graph::{Graph, Hold, Listener, Publisher, Table, Update},
         held::note_fork,
         query::Query,
         reader::{Receiver, Replay},

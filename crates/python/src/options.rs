@@ -51,13 +51,25 @@ impl Type {
 }
 
 #[derive(FromPyObject)]
-enum Columns {
+pub(crate) enum Columns {
     #[pyo3(annotation = "str")]
     Spelled(String),
     #[pyo3(annotation = "dict")]
     Named(Vec<(String, Type)>),
     #[pyo3(annotation = "pyarrow.Schema")]
     Arrow(PyArrowType<arrow_schema::Schema>),
+}
+
+impl Columns {
+    pub(crate) fn parse(self) -> Result<Schema> {
+        match self {
+            Self::Spelled(text) => text.parse(),
+            Self::Arrow(arrow) => Schema::from_arrow(&arrow.0),
+            Self::Named(named) => {
+                Schema::new(named.into_iter().map(|(n, of)| of.column(n)).collect::<Result<_>>()?)
+            }
+        }
+    }
 }
 
 #[derive(FromPyObject)]
@@ -75,13 +87,7 @@ pub(crate) struct Definition {
 
 impl Definition {
     pub(crate) fn parse(self) -> Result<rust::Definition> {
-        let schema = match self.columns {
-            Columns::Spelled(text) => text.parse()?,
-            Columns::Arrow(arrow) => Schema::from_arrow(&arrow.0)?,
-            Columns::Named(named) => {
-                Schema::new(named.into_iter().map(|(n, of)| of.column(n)).collect::<Result<_>>()?)?
-            }
-        };
+        let schema = self.columns.parse()?;
         let storage = serde_json::from_value(self.storage.into());
         let age = self.retain_for.as_deref().map(parse_duration).transpose()?;
         Ok(rust::Definition {

@@ -75,6 +75,13 @@ pub struct Prepared {
     bytes: usize,
 }
 
+impl Prepared {
+    /// For rows in memory that its owner may change, as NumPy's is.
+    pub fn copied(self) -> Result<Self> {
+        Ok(Self { rows: self.rows.into_iter().map(Rows::copied).collect::<Result<_>>()?, ..self })
+    }
+}
+
 impl TablePublisher {
     /// The table's name, which is only a label.
     pub fn name(&self) -> &str {

@@ -93,7 +93,7 @@ impl Draft {
 }
 
 impl Table {
-    /// A table that never changes.
+    /// A table that never changes, with a copy of the rows.
     pub fn new(rows: &RecordBatch) -> Result<Self> {
         Self::with_schema(Schema::from_arrow(rows.schema_ref())?, rows)
     }
@@ -101,7 +101,7 @@ impl Table {
     /// As [`new`](Self::new), with values converted to the types of `schema`.
     pub fn with_schema(schema: Schema, rows: &RecordBatch) -> Result<Self> {
         let columns = conform(rows, &schema, None)?.into();
-        let rows = Rows { ids: Vec::new(), columns, len: rows.num_rows() };
+        let rows = Rows { ids: Vec::new(), columns, len: rows.num_rows() }.copied()?;
         let rows = Joiner::default().join(&[rows], schema.arrow())?;
         Node::fixed(schema, vec![rows]).map(Self)
     }
