@@ -8,6 +8,7 @@ use tabletide_model::{Error, Result, Schema, error};
 
 use super::queue::{Item, State};
 use super::{TablePublisher, UpdateGraph, contained};
+use crate::rows::Joiner;
 
 pub(super) type OnFlush = Arc<dyn Fn(&TablePublisher) -> Result<()> + Send + Sync>;
 pub(super) type OnShutdown = Box<dyn FnOnce() + Send>;
@@ -17,6 +18,7 @@ pub(super) struct Port {
     pub(super) name: String,
     pub(super) schema: Schema,
     pub(super) graph: UpdateGraph,
+    pub(super) joiner: Mutex<Joiner>,
     /// Why it takes no more rows. It is set under the queue's lock, so none comes after.
     ended: OnceLock<Error>,
     callbacks: Mutex<(Option<OnFlush>, Option<OnShutdown>)>,
@@ -31,7 +33,8 @@ impl Port {
     ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, ended) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), OnceLock::new());
-        Arc::new(Self { id, name: name.into(), schema, graph, ended, callbacks: callbacks.into() })
+        let (joiner, callbacks) = (Mutex::default(), callbacks.into());
+        Arc::new(Self { id, name: name.into(), schema, graph, joiner, ended, callbacks })
     }
 
     pub(super) fn is_alive(&self) -> bool {

@@ -108,7 +108,7 @@ impl TablePublisher {
     pub fn prepare(&self, batches: &[RecordBatch]) -> Result<Prepared> {
         let mut rows = Vec::with_capacity(batches.len());
         for batch in batches {
-            let (columns, len) = (self.columns(batch)?.into(), batch.num_rows());
+            let (columns, len) = (self.recode(self.columns(batch)?)?.into(), batch.num_rows());
             rows.extend((len > 0).then_some(Rows { ids: Vec::new(), columns, len }));
         }
         Ok(Prepared { source: self.0.id, bytes: rows.iter().map(Rows::bytes).sum(), rows })
@@ -126,6 +126,17 @@ impl TablePublisher {
             schema,
             None,
         )
+    }
+
+    /// Gives all adds one dictionary, so that operators need not look their symbols up again.
+    /// If another thread is using it, that is left to the cycle.
+    fn recode(&self, mut columns: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+        if let Some(mut joiner) = self.0.joiner.try_lock() {
+            for &position in self.schema().symbols() {
+                columns[position] = joiner.symbols(position, vec![&columns[position]])?;
+            }
+        }
+        Ok(columns)
     }
 
     /// Queues rows as [`add`](Self::add) does. They can be added any number of times.

@@ -161,6 +161,31 @@ fn aggregates() {
 }
 
 #[test]
+fn other_ways_to_write_it() {
+    check(
+        "with a as (select k as key, v from t) select key, sum(v) from a group by all order by 2",
+    );
+    check("select upper(k) as u, nullif(k, 'a') as n, max(k || s) from t group by 1, 2");
+    check("select case when b then k end as c, x = 0 as z, x, count(1) from t group by 1, 2, 3");
+    check(
+        "select cast(ts as date) as day, d, sum(arrow_cast(id, 'UInt8')), max(null) from t group by 1, 2",
+    );
+    check(
+        "select arrow_cast(s, 'Utf8View') as w, substr(s, 2) as r, max(md.id) from t md group by 1, 2",
+    );
+    check("select sum(cast(x as real)), min(cast(x as real)), avg(ts - ts), count(l) from t");
+    check("select n from t union select v from u");
+    check(
+        "select t.k, count(*) from t left join u on t.id = u.id and u.b where u.n is null group by t.k",
+    );
+    check("select k, m from (select k, max(n) as m from t group by k) order by m desc limit 2");
+    check("select t.n, u.ts from t asof join u match_condition (t.ts >= u.ts)");
+    check(
+        "select k, min(t.ts - u.ts) from t asof join u match_condition (t.ts >= u.ts) using (k) group by k",
+    );
+}
+
+#[test]
 fn last_rows() {
     check("select distinct on (k) * from t order by k, ts desc, n");
     check(

@@ -57,6 +57,9 @@ pub(crate) struct Join {
     /// When a left row can have many matches, each is known by that row's id and its number.
     pairs: Renumber,
     window: Option<Window>,
+    /// How many more rows this cycle has made than it has joined.
+    #[serde(skip)]
+    extra: usize,
 }
 
 /// Rows of one side, and the group of each: [`NONE`] for one that can match nothing.
@@ -96,6 +99,7 @@ impl Join {
             sides: Default::default(),
             pairs: Default::default(),
             window,
+            extra: 0,
         }
     }
 
@@ -180,9 +184,9 @@ impl Join {
                 );
                 slots.extend(right.values());
                 ensure!(
-                    slots.len() <= BATCH_ROWS.max(left.rows.len),
+                    self.extra + slots.len() <= BATCH_ROWS + left.rows.len,
                     Limit,
-                    "a join may make {BATCH_ROWS} rows of one batch; join to one row for each key"
+                    "a join may multiply to {BATCH_ROWS} rows in a cycle; join to one row for each key"
                 );
             }
             if rules.outer && slots.len() == rows.len() {
@@ -195,6 +199,7 @@ impl Join {
 
     fn probe(&mut self, left: &Placed, leaving: bool, schemas: &Schemas) -> Result<Rows> {
         let (rows, slots) = self.matches(left)?;
+        self.extra += rows.len().saturating_sub(left.rows.len);
         let all = self.rules.matching == Matching::All;
         let mut joined = match !all && rows.len() == left.rows.len {
             true => left.rows.clone(),
@@ -237,6 +242,7 @@ impl Operator for Join {
         let added = added.collect::<Result<_>>()?;
 
         self.pairs.end_cycle();
+        self.extra = 0;
         self.expire(kept)?;
         let emptied = old_left.iter().chain(&old_right).chain(&new_left);
         emptied.flat_map(|placed| &placed.groups).for_each(|&group| self.free_if_empty(group));
