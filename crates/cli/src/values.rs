@@ -1,6 +1,6 @@
 //! Arguments that several commands share.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
 use tabletide_client::{Definition, Filter, Retention, Schema, Storage, Time};
 use tabletide_model::convert::parse_duration;
@@ -10,7 +10,7 @@ use tabletide_model::convert::parse_duration;
 #[command(next_help_heading = "The table")]
 pub(crate) struct Settings {
     /// durable (the default): synced to disk before rows are acknowledged; or memory
-    #[arg(long, value_parser = storage)]
+    #[arg(long)]
     storage: Option<Storage>,
     /// The column that subscribers can filter on
     #[arg(long, value_name = "COLUMN")]
@@ -103,14 +103,6 @@ pub(crate) fn time(text: &str) -> Result<Time> {
 
 pub(crate) fn trimmed(text: &str) -> Result<String> {
     Ok(text.trim().into())
-}
-
-fn storage(text: &str) -> Result<Storage> {
-    match text {
-        "durable" => Ok(Storage::Durable),
-        "memory" => Ok(Storage::Memory),
-        _ => bail!("use durable or memory"),
-    }
 }
 
 pub(crate) fn bytes(text: &str) -> Result<u64> {

@@ -27,6 +27,8 @@ const IDLE_CONNECTIONS: usize = 128;
 pub struct Options {
     /// The project of every table that it names.
     pub project: String,
+    /// Its name, by which a sorted pool chooses: an underscore and its process id, unless it is given.
+    pub name: String,
     /// The zone of published times that have none, for columns that have one, and the reverse.
     pub zone: Option<String>,
     /// How long a call tries to reach a server that is away.
@@ -41,6 +43,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             project: "default".into(),
+            name: format!("_{}", std::process::id()),
             zone: None,
             connect_timeout: Duration::from_secs(2),
             publish_timeout: Duration::from_secs(30),
@@ -66,13 +69,14 @@ pub struct PushOptions {
 
 /// A client of one project on one server. Clones share it, and any thread may use it.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client(pub(crate) Arc<Shared>);
 
-struct Shared {
+pub(crate) struct Shared {
     transport: Box<dyn Transport>,
     options: Options,
     idle: Mutex<Vec<Connection>>,
     subscriptions: Mutex<Vec<Weak<Control>>>,
+    pub(crate) enabled_commands: Mutex<Vec<String>>,
 }
 
 impl Client {
@@ -91,9 +95,12 @@ impl Client {
         // It is added to the time now, so `Duration::MAX` would overflow.
         options.publish_timeout = options.publish_timeout.min(Duration::from_secs(u32::MAX.into()));
         tabletide_model::check_name("project", &options.project, "-.")?;
-        let (transport, idle, subscriptions) =
-            (Box::new(transport), <_>::default(), <_>::default());
-        let client = Self(Arc::new(Shared { transport, options, idle, subscriptions }));
+        let most = tabletide_model::limits::NAME_BYTES;
+        ensure!(options.name.len() <= most, Limit, "a client's name may have at most {most} bytes");
+        let (transport, (idle, subscriptions, enabled_commands)) =
+            (Box::new(transport), Default::default());
+        let client =
+            Self(Arc::new(Shared { transport, options, idle, subscriptions, enabled_commands }));
         client.put_back(Connection::new(client.dial()?));
         Ok(client)
     }
@@ -138,13 +145,16 @@ impl Client {
         }
     }
 
-    fn call(&self, call: Call) -> Result<Answer> {
+    pub(crate) fn call(&self, call: Call) -> Result<Answer> {
         self.call_over(call, Self::dial)
     }
 
+    pub(crate) fn connection(&self, dial: fn(&Self) -> Result<Link>) -> Result<Connection> {
+        self.idle_connection(None).map_or_else(|| dial(self).map(Connection::new), Ok)
+    }
+
     pub(crate) fn call_over(&self, call: Call, dial: fn(&Self) -> Result<Link>) -> Result<Answer> {
-        let mut connection =
-            self.idle_connection(None).map_or_else(|| dial(self).map(Connection::new), Ok)?;
+        let mut connection = self.connection(dial)?;
         let answer = connection.link.call(call, None)?;
         self.put_back(connection);
         answer
@@ -239,9 +249,23 @@ impl Client {
         Writer::open(self, table.parse()?, options)
     }
 
-    /// Subscribes. Every row that is published after this returns will be delivered.
-    pub fn subscribe(&self, table: &str, options: SubscribeOptions) -> Result<Subscription> {
-        let subscription = Subscription::open(self, table.parse()?, options)?;
+    /// Subscribes to a table, to the messages of a subject, or to all that meets a pattern.
+    /// Whatever is published or sent after this returns will be delivered.
+    pub fn subscribe(&self, subject: &str, options: SubscribeOptions) -> Result<Subscription> {
+        self.keep(Subscription::open(self, Subject::pattern(subject)?, options)?)
+    }
+
+    /// Subscribes to any number of subjects and patterns, which [can be changed](crate::Patterns)
+    /// later. What meets several comes once.
+    pub fn subscribe_all(
+        &self,
+        subjects: &[impl AsRef<str>],
+        options: SubscribeOptions,
+    ) -> Result<Subscription> {
+        self.keep(Subscription::open_patterns(self, subjects, options)?)
+    }
+
+    fn keep(&self, subscription: Subscription) -> Result<Subscription> {
         let mut subscriptions = self.0.subscriptions.lock();
         subscriptions.retain(|control| control.strong_count() > 0);
         subscriptions.push(Arc::downgrade(subscription.control()));
@@ -258,7 +282,7 @@ impl Client {
         handler.start(self.subscribe(table, options)?)
     }
 
-    /// Ends the subscription with this action, wherever it is, or with `None` this client's own
+    /// Ends the subscription or group with this action, wherever it is, or with `None` this client's own
     /// that have no action. Rows that wait to be handled are dropped, and once this has returned
     /// no handler starts. `remove_offset` says whether the saved position is deleted.
     pub fn unsubscribe(
@@ -267,7 +291,7 @@ impl Client {
         action: Option<&str>,
         remove_offset: bool,
     ) -> Result<()> {
-        let subject: Subject = table.parse()?;
+        let subject = Subject::pattern(table)?;
         let mut own: Vec<_> =
             self.0.subscriptions.lock().iter().filter_map(Weak::upgrade).collect();
         own.retain(|control| control.is(&subject, action) && control.stop());
@@ -286,7 +310,11 @@ impl Client {
 
     /// Ends every client's subscriptions to a table that have no action.
     pub fn unsubscribe_unnamed(&self, table: &str) -> Result<()> {
-        let call = Call::Unsubscribe { subject: table.parse()?, action: None, remove_offset: true };
+        let call = Call::Unsubscribe {
+            subject: Subject::pattern(table)?,
+            action: None,
+            remove_offset: true,
+        };
         self.call(call).map(drop)
     }
 

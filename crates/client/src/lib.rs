@@ -31,6 +31,8 @@ mod keeper;
 mod link;
 mod publish;
 mod query;
+mod send;
+mod share;
 mod subscribe;
 mod transport;
 
@@ -40,13 +42,16 @@ pub use arrow_array;
 pub use client::{Client, Options, PushOptions};
 pub use publish::{Writer, WriterOptions, Written};
 pub use query::Query;
+pub use send::{Sender, Sent};
+pub use share::Share;
 pub use subscribe::{
-    Closer, Delivery, Handler, Handling, Merged, Offsets, Receiver, Replay, ReplayOptions,
-    SubscribeOptions, Subscription,
+    Closer, Command, Delivery, Handler, Handling, Merged, Offsets, Patterns, Receiver, Replay,
+    ReplayOptions, SubscribeOptions, Subscription,
 };
 pub use tabletide_model::{
-    Ack, Code, Column, ColumnType, Definition, Endpoint, Error, Filter, Identity, Nanos,
-    OFFSET_COLUMN, Offset, Outcome, Result, Retention, Schema, Start, Status, Stop, Storage,
-    Subject, SubscriptionInfo, TableInfo, Time, Unit, Value,
+    Ack, Balance, Change, Code, Column, ColumnType, Definition, Endpoint, Error, Filter,
+    FollowerInfo, Group, Identity, Kind, Nanos, OFFSET_COLUMN, Offset, Outcome, Result, Retention,
+    Schema, Shape, Start, Status, Stop, Storage, Subject, SubscriptionInfo, TableInfo, Time, Unit,
+    Value, ViewInfo,
 };
 pub use transport::Transport;

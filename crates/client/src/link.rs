@@ -79,6 +79,24 @@ impl Socket {
         let _ = self.socket.shutdown(Shutdown::Both);
     }
 
+    /// Wakes every thread that waits to read it.
+    pub(crate) fn deafen(&self) {
+        let _ = self.socket.shutdown(Shutdown::Read);
+    }
+
+    /// Waits until the other end has cut the connection off.
+    pub(crate) fn wait_for_cut(&self) -> Result<()> {
+        let (began, mut fds) = (Instant::now(), [PollFd::new(&*self.socket, PollFlags::empty())]);
+        while !poll(&mut fds, Timespec::try_from(SLICE).ok().as_ref()).is_ok_and(|ready| ready > 0)
+        {
+            interrupt::check()?;
+            if began.elapsed() >= self.silence {
+                return Err(lost(format_args!("nothing came for {:?}", self.silence)));
+            }
+        }
+        Ok(())
+    }
+
     /// Whether the other end has cut the connection off, even if bytes remain to be read.
     pub(crate) fn is_cut(&self) -> bool {
         let mut fds = [PollFd::new(&*self.socket, PollFlags::empty())];

@@ -8,7 +8,7 @@ use arrow_ipc::reader::StreamDecoder;
 use arrow_schema::SchemaRef;
 use tabletide_model::batch::{CodeMaps, Encoder, Packer};
 use tabletide_model::convert::conform;
-use tabletide_model::{Result, Schema, ensure};
+use tabletide_model::{Code, Error, Result, Schema, ensure};
 use tabletide_wire::{Frame, Message};
 
 use crate::Client;
@@ -21,10 +21,12 @@ pub struct Query {
     decoder: StreamDecoder,
     undecoded: Buffer,
     first: Option<RecordBatch>,
+    failure: Option<Error>,
 }
 
 impl Client {
-    /// Runs a `SELECT` over the tables' retained rows as they are now.
+    /// Runs a `SELECT` over the tables' retained rows as they are now, a `CREATE VIEW` or a
+    /// `DROP VIEW`.
     pub fn sql(&self, text: &str) -> Result<Query> {
         let options = RecordBatchOptions::new().with_row_count(Some(1));
         let none = arrow_schema::Schema::empty().into();
@@ -46,9 +48,13 @@ impl Client {
         }
         link.flush()?;
         let (decoder, undecoded) = (StreamDecoder::new(), Buffer::default());
-        let mut query = Query { link: Some(link), decoder, undecoded, first: None };
+        let mut query = Query { link: Some(link), decoder, undecoded, first: None, failure: None };
         // The server begins with a batch of no rows, as soon as it has a plan.
         query.first = Some(query.receive(None)?.ok_or_else(unexpected)?);
+        if query.schema().fields().is_empty() {
+            // It is run for what it does, so the caller need not read it.
+            query.try_for_each(|rows| rows.map(drop))?;
+        }
         Ok(query)
     }
 }
@@ -66,7 +72,12 @@ impl Query {
 
     /// The next rows, or `None` if none come in time or it [is finished](Self::is_finished).
     pub fn poll(&mut self, timeout: Duration) -> Result<Option<RecordBatch>> {
-        self.receive(Instant::now().checked_add(timeout)).inspect_err(|_| self.link = None)
+        self.failure.clone().map_or(Ok(()), Err)?;
+        self.receive(Instant::now().checked_add(timeout)).inspect_err(|error| {
+            if error.code() != Code::Interrupted {
+                (self.link, self.failure) = (None, Some(error.clone()));
+            }
+        })
     }
 
     fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<RecordBatch>> {
@@ -91,6 +102,6 @@ impl Iterator for Query {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.poll(Duration::MAX).transpose()
+        (!self.is_finished()).then(|| self.poll(Duration::MAX).transpose()).flatten()
     }
 }

@@ -11,15 +11,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tabletide_log::Replayed;
 use tabletide_model::{
-    Definition, Identity, Nanos, Offset, Result, Schema, Storage, Subject, TableId, error,
+    Definition, Identity, Nanos, Offset, Result, Schema, Storage, Subject, TableId, Tree, error,
 };
 
 use crate::publish::Writers;
 use crate::subscribe::{ActionKey, Actions, Saved};
 use crate::table::Table;
+use crate::view::Derivation;
 
 /// All of a table that outlives a restart. Part of the stored format.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TableState {
     pub(crate) id: TableId,
     pub(crate) project: String,
@@ -29,6 +30,7 @@ pub(crate) struct TableState {
     pub(crate) offsets: Range<Offset>,
     pub(crate) writers: Writers,
     pub(crate) actions: Actions,
+    pub(crate) derivation: Option<Derivation>,
 }
 
 /// What opens each segment. Part of the stored format.
@@ -69,7 +71,8 @@ pub(crate) struct Catalog {
 #[derive(Default)]
 struct Tables {
     by_id: HashMap<TableId, Arc<Table>>,
-    by_name: HashMap<(String, Subject), TableId>,
+    /// By project.
+    by_name: HashMap<String, Tree<Arc<Table>>>,
 }
 
 impl Catalog {
@@ -78,10 +81,20 @@ impl Catalog {
     }
 
     pub(crate) fn find(&self, project: &str, subject: &Subject) -> Result<Arc<Table>> {
-        let id = self.tables.read().by_name.get(&(project.into(), subject.clone())).copied();
-        id.and_then(|id| self.get(id)).ok_or_else(|| {
+        self.named(project, subject).ok_or_else(|| {
             error!(NoSuchTable, "there is no table {subject} in project {project}; create it first")
         })
+    }
+
+    pub(crate) fn named(&self, project: &str, subject: &Subject) -> Option<Arc<Table>> {
+        self.tables.read().by_name.get(project)?.get(subject).cloned()
+    }
+
+    /// The tables whose names meet a pattern, in order of name.
+    pub(crate) fn meeting(&self, project: &str, pattern: &Subject) -> Vec<Arc<Table>> {
+        let (tables, mut found) = (self.tables.read(), Vec::new());
+        tables.by_name.get(project).inspect(|all| all.meeting(pattern, |t| found.push(t.clone())));
+        found
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -98,7 +111,8 @@ impl Catalog {
     }
 
     pub(crate) fn state(&self) -> Vec<u8> {
-        let tables = self.all().iter().map(|table| table.state()).collect();
+        let own = self.all().into_iter().filter(|table| table.storage != Storage::Shared);
+        let tables = own.map(|table| table.state()).collect();
         encode(&State { commit_time: self.commit_time(0), tables })
     }
 
@@ -125,10 +139,9 @@ impl Catalog {
     /// Ends recovery. Memory tables are empty, so their offsets belong to a new identity; so do
     /// those of every table if records were lost.
     pub(crate) fn restart(&self, lost_records: bool, random: &mut fastrand::Rng) {
-        for table in self.all().into_iter().filter(|table| lost_records || !table.durable) {
-            let mut state = TableState { identity: Identity(random.u64(..)), ..table.state() };
-            if state.definition.storage == Some(Storage::Memory) {
-                state.offsets = 0..0;
+        for table in self.all().into_iter().filter(|table| lost_records || !table.lasts()) {
+            let mut state = TableState { identity: Identity(random.u64(1..)), ..table.state() };
+            if !table.durable {
                 state.writers.forget_rows();
             }
             self.insert(state);
@@ -136,22 +149,42 @@ impl Catalog {
     }
 
     fn insert(&self, state: TableState) {
-        let table = Arc::new(Table::new(state, &self.all_tails));
+        self.list(self.build(state));
+    }
+
+    /// A table that nobody can find until it is [listed](Self::list).
+    pub(crate) fn build(&self, state: TableState) -> Arc<Table> {
+        Arc::new(Table::new(state, &self.all_tails))
+    }
+
+    pub(crate) fn list(&self, table: Arc<Table>) {
         let mut tables = self.tables.write();
-        tables.by_name.insert((table.project.clone(), table.subject.clone()), table.id);
+        let project = tables.by_name.entry(table.project.clone()).or_default();
+        project.change(&table.subject, |named| *named = Some(table.clone()));
         tables.by_id.insert(table.id, table);
     }
 
+    /// Frees a table's name. Its subscribers go on.
+    pub(crate) fn unlist(&self, table: &Table) {
+        let Tables { by_id, by_name } = &mut *self.tables.write();
+        if by_id.remove(&table.id).is_some()
+            && let Some(project) = by_name.get_mut(&table.project)
+        {
+            project.change(&table.subject, |named| *named = None);
+            if project.is_empty() {
+                by_name.remove(&table.project);
+            }
+        }
+    }
+
     fn remove(&self, table: &Table) {
-        let mut tables = self.tables.write();
-        tables.by_id.remove(&table.id);
-        tables.by_name.remove(&(table.project.clone(), table.subject.clone()));
-        drop(tables);
+        self.unlist(table);
         table.change(|retained| {
             retained.dropped = true;
             retained.evict_while(|_, _| true);
         });
         table.subscribers.lock().end_all(&table.dropped());
+        table.ring();
     }
 
     pub(crate) fn apply(&self, note: Note) {

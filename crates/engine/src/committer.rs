@@ -102,6 +102,11 @@ impl Queue {
         self.control(work).await.unwrap_or_else(|_| Err(stopping()))
     }
 
+    /// Logs some tables' saved positions, and waits for that.
+    pub(crate) async fn save(&self, tables: Vec<Arc<Table>>) -> Result<()> {
+        self.run(move |committer| committer.save(&tables)).await
+    }
+
     /// Has a table's saved positions logged soon.
     pub(crate) fn save_later(&self, table: Arc<Table>) {
         self.waiting.lock().unsaved.push(table);
@@ -248,7 +253,7 @@ impl Committer {
             let (mut admission, mut retained) = (table.admission.lock(), table.retained.lock());
             for ((publish, ..), rows) in run.iter().zip(&mut rows) {
                 admission.writers.store_position(&rows.stamp.origin);
-                retained.push(Chunk::new(rows, publish.batch.bytes()));
+                retained.push([Chunk::new(rows, publish.batch.bytes())]);
             }
             tables.push(table.clone());
         }
@@ -265,18 +270,22 @@ impl Committer {
         }
     }
 
-    /// Logs a table's saved positions now.
-    pub(crate) fn save(&mut self, table: Arc<Table>) -> Result<()> {
-        self.commit_with_positions(&[table])
+    /// Logs some tables' saved positions now.
+    pub(crate) fn save(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+        self.commit_with_positions(tables)
     }
 
     /// Logs notes, and then applies them.
     pub(crate) fn commit(&mut self, notes: Vec<Note>) -> Result<()> {
-        if let Some(log) = self.log.as_mut().filter(|_| !notes.is_empty()) {
-            log.commit(&notes.iter().map(encode).collect::<Vec<_>>())?;
-        }
+        self.log(&notes)?;
         notes.into_iter().for_each(|note| self.shared.catalog.apply(note));
         Ok(())
+    }
+
+    /// Logs notes that the caller will apply.
+    pub(crate) fn log(&mut self, notes: &[Note]) -> Result<()> {
+        let log = self.log.as_mut().filter(|_| !notes.is_empty());
+        log.map_or(Ok(()), |log| log.commit(&notes.iter().map(encode).collect::<Vec<_>>()))
     }
 
     pub(crate) fn roll_if(&mut self, due: impl FnOnce(&Log) -> bool) {

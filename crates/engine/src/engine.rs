@@ -12,7 +12,9 @@ use tabletide_model::{Result, error};
 use crate::catalog::Catalog;
 use crate::committer::{Committer, Queue};
 use crate::connections::Connections;
-use crate::{Clock, Push, Session, Sql, SystemClock, janitor};
+use crate::route::Routers;
+use crate::view::{Restored, Views};
+use crate::{Clock, Planner, Push, Session, Sql, SystemClock, janitor};
 
 /// How to run an engine.
 #[derive(Clone)]
@@ -25,6 +27,8 @@ pub struct Config {
     pub clock: Arc<dyn Clock>,
     /// What runs queries and `where`. Without it, they are refused.
     pub sql: Option<Arc<dyn Sql>>,
+    /// What plans views. Without it, they are refused.
+    pub planner: Option<Arc<dyn Planner>>,
     /// How often retention is applied and space is freed.
     pub tidy_interval: Duration,
     /// Tables in all projects.
@@ -40,6 +44,7 @@ impl Default for Config {
             log: tabletide_log::Options::default(),
             clock: Arc::new(SystemClock),
             sql: None,
+            planner: None,
             tidy_interval: Duration::from_secs(1),
             max_tables: 100_000,
             max_keys: 100_000_000,
@@ -56,6 +61,8 @@ pub(crate) struct Shared {
     pub(crate) max_tables: usize,
     pub(crate) max_keys: u64,
     pub(crate) connections: Connections,
+    pub(crate) routers: Routers,
+    pub(crate) views: Views,
     sql: Option<Arc<dyn Sql>>,
 }
 
@@ -79,7 +86,7 @@ impl Engine {
         let catalog = Catalog::default();
         let mut random = fastrand::Rng::with_seed(!config.log.seed);
         let log = config.disk.map(|disk| recover(disk, &config.log, &catalog, &mut random));
-        let log = log.transpose()?;
+        let (log, restored) = log.transpose()?.unzip();
         let shared = Arc::new(Shared {
             catalog,
             store: log.as_ref().map(|log| log.store().clone()),
@@ -89,11 +96,14 @@ impl Engine {
             max_tables: config.max_tables,
             max_keys: config.max_keys,
             connections: Connections::default(),
+            routers: Routers::default(),
+            views: Views::new(config.planner),
             sql: config.sql,
         });
         let mut engine = Self { shared: shared.clone(), janitor: None, committer: None };
         let committer = Committer::new(shared.clone(), log);
         engine.committer = Some(spawn("committer", move || committer.run())?);
+        Views::restore(&shared, restored.unwrap_or_default())?;
         let (stop, stopped) = mpsc::channel();
         let tidy = move || janitor::run(&shared, config.tidy_interval, &stopped);
         engine.janitor = Some((stop, spawn("janitor", tidy)?));
@@ -106,6 +116,15 @@ impl Engine {
         Session::new(self.shared.clone(), project, peer, door)
     }
 
+    /// Sends the clock to `/_time`, in each project where that has subscribers.
+    pub fn tell_time(&self) {
+        let Shared { routers, catalog, clock, .. } = &*self.shared;
+        for error in routers.in_use().iter().filter_map(|r| r.tell_time(catalog, clock.now()).err())
+        {
+            tracing::error!("cannot send the time: {error}");
+        }
+    }
+
     /// The pushes that were running when the engine last stopped, for a server to take up.
     pub fn pushes(&self) -> Vec<Push> {
         self.shared.catalog.all().iter().flat_map(|table| Push::all(&self.shared, table)).collect()
@@ -115,6 +134,7 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         self.shared.sql.iter().for_each(|sql| sql.stop());
+        self.shared.views.stop();
         // A thread that panicked has already said so.
         if let Some((stop, janitor)) = self.janitor.take() {
             drop(stop);
@@ -135,7 +155,7 @@ fn recover(
     options: &tabletide_log::Options,
     catalog: &Catalog,
     random: &mut fastrand::Rng,
-) -> Result<Log> {
+) -> Result<(Log, Restored)> {
     let (mut log, Recovery { damaged, lost_records }) =
         Log::open(disk, options, |replayed| catalog.replay(replayed))?;
     catalog.restart(lost_records, random);
@@ -143,7 +163,7 @@ fn recover(
         log.roll(catalog.state())?;
     }
     log.store().keep_tables(|id| catalog.get(id).is_some());
-    let mut complete = true;
+    let (restored, mut complete) = (Restored::read(log.store(), catalog)?, true);
     for table in catalog.all().iter().filter(|table| table.durable) {
         table.release(log.store());
         let damaged = damaged.iter().filter(|stamp| stamp.table == table.id);
@@ -157,5 +177,5 @@ fn recover(
     if complete {
         log.store().confirm_complete();
     }
-    Ok(log)
+    Ok((log, restored))
 }

@@ -11,7 +11,9 @@ use arrow_array::{
 use arrow_schema::{DataType, Field, SchemaRef};
 use arrow_select::concat::concat;
 use arrow_select::take::take;
-use tabletide_model::{Batch, OFFSET_COLUMN, Offset, Result, Schema};
+use tabletide_model::{Kind, OFFSET_COLUMN, Offset, Result, Schema};
+
+use crate::chunk::Chunk;
 
 /// Small publishes are joined up to this size, since each batch costs an expression a fixed time.
 const JOINED_ROWS: usize = 8192;
@@ -25,12 +27,42 @@ pub struct Picks {
     arrow: SchemaRef,
 }
 
-/// Rows of one publish.
+/// Some rows of a chunk.
 pub(crate) struct Part {
-    pub(crate) batch: Batch,
-    /// The offset of the publish's first row.
-    pub(crate) first: Offset,
+    pub(crate) chunk: Arc<Chunk>,
     pub(crate) rows: Range<usize>,
+}
+
+impl Part {
+    pub(crate) fn whole(chunk: &Arc<Chunk>) -> Self {
+        Self { chunk: chunk.clone(), rows: 0..chunk.batch.rows() }
+    }
+
+    /// The rows of `chunks` that are at `offsets`.
+    pub(crate) fn of(chunks: Vec<Arc<Chunk>>, offsets: &Range<Offset>) -> Vec<Self> {
+        let parts = chunks.into_iter().map(|chunk| Self { rows: chunk.rows_at(offsets), chunk });
+        parts.filter(|part| !part.rows.is_empty()).collect()
+    }
+
+    /// Each row's offset or id.
+    pub(crate) fn offsets(parts: &[Self]) -> Vec<u64> {
+        parts.iter().flat_map(|part| part.rows.clone().map(|row| part.chunk.offset(row))).collect()
+    }
+
+    /// Cuts `parts` into those that go into one batch.
+    pub(crate) fn runs(mut parts: &[Self]) -> impl Iterator<Item = &[Self]> {
+        std::iter::from_fn(move || {
+            let first = &parts.first()?.chunk;
+            let (mut rows, mut bytes) = (0, 0);
+            let joins = |Self { chunk, rows: more }: &&Self| {
+                (rows, bytes) = (rows + more.len(), bytes + chunk.batch.body().len());
+                let alike = first.batch.joins(&chunk.batch)
+                    && (first.marks.kind, chunk.marks.kind) == (Kind::Append, Kind::Append);
+                rows <= JOINED_ROWS && bytes <= JOINED_BYTES && alike
+            };
+            parts.split_off(..parts.iter().take_while(joins).count().max(1))
+        })
+    }
 }
 
 impl Picks {
@@ -52,6 +84,11 @@ impl Picks {
         Ok(Self { table: table.clone(), positions: positions.into(), arrow })
     }
 
+    /// The first so many of a table's own columns.
+    pub(crate) fn first(table: &Schema, width: usize) -> Result<Self> {
+        Self::new(table, 0..width)
+    }
+
     /// The columns of its batches.
     pub fn schema(&self) -> &SchemaRef {
         &self.arrow
@@ -61,21 +98,11 @@ impl Picks {
         &self.positions
     }
 
-    /// How many of the first `parts` go into one batch.
-    pub(crate) fn joinable(parts: &[Part]) -> usize {
-        let (mut rows, mut bytes) = (0, 0);
-        let joins = |part: &&Part| {
-            (rows, bytes) = (rows + part.rows.len(), bytes + part.batch.body().len());
-            rows <= JOINED_ROWS && bytes <= JOINED_BYTES && parts[0].batch.joins(&part.batch)
-        };
-        parts.iter().take_while(joins).count().max(1)
-    }
-
-    /// One batch of parts that are [joinable](Self::joinable).
+    /// One batch of a [run](Part::runs) of parts.
     pub(crate) fn join(&self, parts: &[Part]) -> Result<RecordBatch> {
-        let picked = parts.iter().map(|part| part.batch.pick(&self.table, &self.positions));
+        let picked = parts.iter().map(|part| part.chunk.batch.pick(&self.table, &self.positions));
         let picked: Vec<_> = picked.collect::<Result<_>>()?;
-        let all = parts.iter().map(|part| part.batch.dictionaries());
+        let all = parts.iter().map(|part| part.chunk.batch.dictionaries());
         let fullest = all.max_by_key(|dictionaries| dictionaries.symbols()).expect("one part");
         let mut columns = Vec::with_capacity(self.arrow.fields().len());
         for (nth, position) in self.positions.iter().enumerate() {
@@ -90,8 +117,7 @@ impl Picks {
             });
         }
         if columns.len() < self.arrow.fields().len() {
-            let offsets = parts.iter().flat_map(|p| p.rows.clone().map(|row| p.first + row as u64));
-            columns.push(Arc::new(UInt64Array::from(offsets.collect::<Vec<_>>())));
+            columns.push(Arc::new(UInt64Array::from(Part::offsets(parts))));
         }
         let rows = parts.iter().map(|part| part.rows.len()).sum();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));

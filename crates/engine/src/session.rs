@@ -5,25 +5,26 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use tabletide_model::{
     Column, Definition, Endpoint, Identity, Offset, OpenWriter, PublishTable, Release, Result,
-    Schema, Status, Storage, Subject, Subscribe, Subscribed, TableId, TableInfo, WriterOpened,
-    check_name, ensure,
+    Schema, Status, Storage, Subject, TableId, TableInfo, WriterOpened, check_name, ensure, error,
 };
 
 use crate::catalog::{Note, TableState};
-use crate::committer::Committer;
+use crate::committer::{Committer, stopping};
 use crate::connections::Listed;
 use crate::engine::Shared;
-use crate::subscribe::ActionKey;
+use crate::route::Router;
+use crate::subscribe::{ActionKey, Cursor};
 use crate::table::Table;
-use crate::{Connection, Publisher, Push, Query, Route, Snapshot, Subscription};
+use crate::{Connection, Publisher, Push, Query, Route, Snapshot};
 
 /// One client's view of one project; cheap to clone.
 #[derive(Clone)]
 pub struct Session {
-    shared: Arc<Shared>,
-    project: Arc<str>,
-    peer: Arc<str>,
-    _listed: Arc<Listed>,
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) project: Arc<str>,
+    pub(crate) peer: Arc<str>,
+    pub(crate) router: Arc<Router>,
+    _listed: Option<Arc<Listed>>,
 }
 
 impl Session {
@@ -38,8 +39,13 @@ impl Session {
         let opened = shared.clock.now();
         let connection =
             |id| Connection { id, project: project.clone(), peer: peer.clone(), door, opened };
-        let _listed = Arc::new(shared.connections.add(connection));
-        Ok(Self { shared, project, peer, _listed })
+        let _listed = Some(Arc::new(shared.connections.add(connection)));
+        Ok(Self { router: shared.routers.of(&project), shared, project, peer, _listed })
+    }
+
+    /// For work that may outlast the client's connection.
+    pub(crate) fn unlisted(&self) -> Self {
+        Self { _listed: None, ..self.clone() }
     }
 
     /// The project that it sees.
@@ -47,7 +53,7 @@ impl Session {
         &self.project
     }
 
-    fn find(&self, subject: &Subject) -> Result<Arc<Table>> {
+    pub(crate) fn find(&self, subject: &Subject) -> Result<Arc<Table>> {
         self.shared.catalog.find(&self.project, subject)
     }
 
@@ -83,46 +89,66 @@ impl Session {
             Schema::new(columns.map(|column| Column { added: false, ..column }).collect())?;
         let has_disk = self.shared.store.is_some();
         let usual = if has_disk { Storage::Durable } else { Storage::Memory };
-        let durable = *definition.storage.get_or_insert(usual) == Storage::Durable;
+        let storage = definition.storage.get_or_insert(usual).name().parse::<Storage>()?;
         ensure!(
-            has_disk || !durable,
+            has_disk || storage != Storage::Durable,
             Invalid,
             "a durable table needs an engine with a data folder"
         );
         let session = self.clone();
         let work = move |committer: &mut Committer| {
-            if let Ok(table) = session.find(&subject) {
-                ensure!(exist_ok, TableExists, "table {} exists; drop it first", table.subject);
+            if let Some(table) = session.find(&subject).ok().filter(|_| exist_ok) {
                 check_same(&table, definition)?;
                 return Ok(session.info(&table));
             }
-            let most = session.shared.max_tables;
-            ensure!(session.shared.catalog.len() < most, Limit, "a server may have {most} tables");
-            committer.commit(vec![Note::Create(session.new_table(&subject, definition).into())])?;
+            let state = session.new_table(&subject, definition)?;
+            committer.log(&[Note::Create(Box::new(state.clone()))])?;
+            session.list(&session.shared.catalog.build(state));
             session.table(&subject)
         };
         self.shared.queue.run(work).await
     }
 
-    fn new_table(&self, subject: &Subject, definition: Definition) -> TableState {
+    /// To be called by the committer, so that the name stays free.
+    pub(crate) fn new_table(
+        &self,
+        subject: &Subject,
+        definition: Definition,
+    ) -> Result<TableState> {
+        subject.check_one()?;
+        if let Ok(table) = self.find(subject) {
+            return Err(error!(TableExists, "table {} exists; drop it first", table.subject));
+        }
+        let most = self.shared.max_tables;
+        ensure!(self.shared.catalog.len() < most, Limit, "a server may have {most} tables");
         let mut random = self.shared.random.lock();
         let mut ids = std::iter::repeat_with(|| TableId(random.u64(..)));
         let id = ids.find(|&id| self.shared.catalog.get(id).is_none()).expect("ids are endless");
-        TableState {
+        Ok(TableState {
             id,
             project: self.project.to_string(),
             subject: subject.clone(),
-            identity: Identity(random.u64(..)),
+            identity: Identity(random.u64(1..)),
             definition,
             offsets: 0..0,
             writers: Default::default(),
             actions: Default::default(),
-        }
+            derivation: None,
+        })
+    }
+
+    /// Makes a new table known, also to the patterns that meet it.
+    pub(crate) fn list(&self, table: &Arc<Table>) {
+        // Or the first cycle of a blink table could pass before they have heard of it.
+        let _first_rows = Cursor::in_memory(table, 0);
+        self.shared.catalog.list(table.clone());
+        self.router.table_made(table);
     }
 
     /// Adds a column at the end. Earlier rows, and publishers that leave it out, give null.
     pub async fn add_column(&self, subject: &Subject, column: Column) -> Result<TableInfo> {
         self.alter(subject, |committer, table| {
+            table.check_published()?;
             let mut columns = table.definition().schema.columns().to_vec();
             let taken = columns.iter().any(|other| other.name == column.name);
             ensure!(!taken, Schema, "{} already has a column {:?}", table.subject, column.name);
@@ -142,7 +168,13 @@ impl Session {
         identity: Option<Identity>,
     ) -> Result<TableInfo> {
         self.alter(subject, move |committer, table| {
+            table.check_published()?;
             let (subject, offsets) = (&table.subject, table.offsets());
+            ensure!(
+                table.has_history(),
+                Invalid,
+                "{subject} is a blink table, which keeps no rows"
+            );
             let same = identity.is_none_or(|identity| identity == table.identity);
             ensure!(
                 same,
@@ -166,12 +198,19 @@ impl Session {
 
     /// Deletes a table with its rows and saved positions, and ends its subscriptions.
     pub async fn drop_table(&self, subject: &Subject) -> Result<TableInfo> {
-        self.alter(subject, |committer, table| {
+        let session = self.clone();
+        let drop = move |committer: &mut Committer, table: &Table| {
+            session.check_unread(table)?;
             committer.commit(vec![Note::Drop(table.id)])?;
             committer.shared.store.iter().for_each(|store| store.keep_tables(|id| id != table.id));
             Ok(())
-        })
-        .await
+        };
+        let dropped = self.alter(subject, drop).await?;
+        if dropped.view.is_some() {
+            // That frees its state and its sources' rows. A later checkpoint would do as well.
+            let _ = self.save_views().await;
+        }
+        Ok(dropped)
     }
 
     /// One table as it stands.
@@ -187,6 +226,7 @@ impl Session {
         Status {
             tables: tables.iter().map(|table| self.info(table)).collect(),
             subscriptions: tables.iter().flat_map(|t| t.subscribers.lock().describe(t)).collect(),
+            followers: self.router.describe(),
         }
     }
 
@@ -195,10 +235,13 @@ impl Session {
         self.shared.connections.of(&self.project)
     }
 
-    /// The retained rows of each table, all as of one moment.
-    pub fn snapshot(&self, subjects: &[Subject]) -> Result<Vec<Arc<Snapshot>>> {
+    /// The retained rows of each table, all as of one moment. A view is at least that new.
+    pub async fn snapshot(&self, subjects: &[Subject]) -> Result<Vec<Arc<Snapshot>>> {
         let tables: Vec<_> = subjects.iter().map(|s| self.find(s)).collect::<Result<_>>()?;
-        Ok(Snapshot::take(&tables, self.shared.store.as_ref()))
+        for table in &tables {
+            table.level().await?;
+        }
+        Snapshot::take(&tables, self.shared.store.as_ref())
     }
 
     /// Plans a query. `parameters` has one value each for `$1`, `$2`…; without them, a query that
@@ -212,35 +255,42 @@ impl Session {
         Publisher::open(self.shared.clone(), self.find(&request.subject)?, request).await
     }
 
-    /// Begins a subscription. A new action's position is saved before this returns.
-    pub async fn subscribe(&self, request: Subscribe) -> Result<(Subscription, Subscribed)> {
-        let table = self.find(&request.subject).map_err(|error| match request.resume {
-            Some(_) => tabletide_model::error!(TableChanged, "{} was dropped", request.subject),
-            None => error,
-        })?;
-        let key = request.action.as_deref().map(ActionKey::named).transpose()?;
-        Subscription::open(&self.shared, &table, key, &request, &self.peer).await
-    }
-
     /// Ends the caller's own subscription, and saves where it had got to.
     pub async fn release(&self, release: Release) -> Result<()> {
         let (table, key) = (self.find(&release.subject)?, ActionKey::named(&release.action)?);
         table.subscribers.lock().release(&table, key, release.subscriber, release.processed);
-        self.save(table).await
+        self.shared.queue.save(vec![table]).await
     }
 
-    /// Ends the subscription with this action, or with `None` all that have no action.
+    /// Ends the subscription or group with this action, or with `None` all that have no action:
+    /// those to this very pattern, and those to any table that meets it.
     pub async fn unsubscribe(
         &self,
         subject: &Subject,
         action: Option<&str>,
         remove_offset: bool,
     ) -> Result<()> {
-        let table = self.find(subject)?;
         let key = action.map(ActionKey::named).transpose()?;
-        let ending = table.subscribers.lock().unsubscribe(&table, key, remove_offset)?;
-        ending.wait().await;
-        self.save(table).await
+        let mut found = self.router.unsubscribe(subject, action);
+        let (mut tables, mut refusal) = (self.shared.catalog.meeting(&self.project, subject), None);
+        // Without an action, a pattern names only the subscriptions that gave it.
+        tables.retain(|_| action.is_some() || !subject.is_pattern());
+        for table in &tables {
+            let ending = table.subscribers.lock().unsubscribe(table, key.clone(), remove_offset);
+            table.ring();
+            found |= ending.is_ok();
+            match ending {
+                Ok(ending) => ending.wait().await,
+                Err(error) => refusal = Some(error).filter(|_| !subject.is_pattern()),
+            }
+        }
+        match (found, subject.is_pattern()) {
+            (true, _) => self.shared.queue.save(tables).await,
+            (false, true) => {
+                Err(error!(NoSuchSubscription, "there is no such subscription to {subject}"))
+            }
+            (false, false) => Err(refusal.or(self.find(subject).err()).unwrap_or_else(stopping)),
+        }
     }
 
     /// Records a push by `route`, which the caller has found for the receiver and allowed. Returns
@@ -266,11 +316,7 @@ impl Session {
         let key = ActionKey::push(receiver, action)?;
         let ending = table.subscribers.lock().unsubscribe(&table, Some(key), true)?;
         ending.wait().await;
-        self.save(table).await
-    }
-
-    async fn save(&self, table: Arc<Table>) -> Result<()> {
-        self.shared.queue.run(|committer| committer.save(table)).await
+        self.shared.queue.save(vec![table]).await
     }
 }
 

@@ -5,43 +5,67 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
 use tabletide_log::{Reader, Store};
-use tabletide_model::{Batch, Definition, Nanos, Offset, Result, Times};
+use tabletide_model::{Definition, Nanos, Offset, Result, Times};
 
 use crate::Picks;
 use crate::chunk::Chunk;
 use crate::picks::Part;
-use crate::table::Table;
+use crate::table::{Pin, Table};
 
-/// Chunks of a memory table that a scan looks at in one go.
+/// Chunks of a memory table that a scan looks at in one go, and their size.
 const STEP_CHUNKS: usize = 8192;
+const STEP_BYTES: u64 = 4 << 20;
 
 /// Rows that later publishes and trims do not change. A trim frees their space once it is dropped.
 pub struct Snapshot {
     table: Arc<Table>,
     definition: Arc<Definition>,
     offsets: Range<Offset>,
-    /// Where a durable table's rows are, and where a memory table's are.
-    store: Option<Arc<Store>>,
-    chunks: Vec<Arc<Chunk>>,
+    rows: Rows,
+}
+
+enum Rows {
+    Logged(Arc<Store>, #[expect(dead_code, reason = "it is held for its drop")] Pin),
+    Held(Vec<Arc<Chunk>>),
 }
 
 impl Snapshot {
-    /// One for each table, all of the same moment.
-    pub(crate) fn take(tables: &[Arc<Table>], store: Option<&Arc<Store>>) -> Vec<Arc<Self>> {
-        let mut distinct: Vec<_> = tables.iter().collect();
-        distinct.sort_by_key(|table| table.id);
-        distinct.dedup_by_key(|table| table.id);
-        let mut locked: Vec<_> = distinct.iter().map(|table| table.retained.lock()).collect();
-        let snapshot = |table: &Arc<Table>| {
-            let retained = &mut locked[distinct.partition_point(|other| other.id < table.id)];
-            let offsets = retained.offsets.clone();
-            retained.pins.push(offsets.start);
-            let chunks = if table.durable { Vec::new() } else { retained.tail.clone().into() };
-            let (definition, store) = (retained.definition.clone(), store.cloned());
-            let store = store.filter(|_| table.durable);
-            Arc::new(Self { table: table.clone(), definition, offsets, store, chunks })
+    /// One for each table. Those that have offsets are all of the same moment.
+    pub(crate) fn take(
+        tables: &[Arc<Table>],
+        store: Option<&Arc<Store>>,
+    ) -> Result<Vec<Arc<Self>>> {
+        let mut roots: Vec<_> = tables.iter().map(Table::root).collect();
+        roots.sort_by_key(|root| root.id);
+        roots.dedup_by_key(|root| root.id);
+        let mut locked: Vec<_> = roots.iter().map(|root| root.retained.lock()).collect();
+        let rows = |root: &Arc<Table>| {
+            let retained = &mut locked[roots.partition_point(|other| other.id < root.id)];
+            let offsets = retained.shown();
+            match store.filter(|_| root.durable) {
+                Some(store) => {
+                    (Rows::Logged(store.clone(), Pin::new(root, retained, offsets.start)), offsets)
+                }
+                None => (Rows::Held(retained.tail.clone().into()), offsets),
+            }
         };
-        tables.iter().map(snapshot).collect()
+        let taken: Vec<_> = tables.iter().map(Table::root).map(rows).collect();
+        drop(locked);
+        let snapshot = |(table, (mut rows, mut offsets)): (&Arc<Table>, (Rows, Range<Offset>))| {
+            table.check_sound()?;
+            if table.has_ids() {
+                let (chunks, ()) = table.contents(|_| ())?;
+                offsets = chunks[0].offsets.start..chunks[chunks.len() - 1].offsets.end;
+                rows = Rows::Held(chunks);
+            }
+            Ok(Arc::new(Self {
+                table: table.clone(),
+                definition: table.definition(),
+                offsets,
+                rows,
+            }))
+        };
+        tables.iter().zip(taken).map(snapshot).collect()
     }
 
     /// The table's columns and settings.
@@ -49,29 +73,34 @@ impl Snapshot {
         &self.definition
     }
 
-    /// The offsets of its rows.
+    /// The offsets of its rows, or numbers that stand for them.
     pub fn offsets(&self) -> Range<Offset> {
         self.offsets.clone()
     }
 
+    /// Whether its rows have offsets that mean something to users.
+    pub fn has_offsets(&self) -> bool {
+        !self.table.has_ids()
+    }
+
     /// A value of the time column's type, as [`scan`](Self::scan) measures it.
     pub fn moment(&self, value: &ArrayRef) -> Option<Nanos> {
-        self.table.time_column.map(|column| column.read(value)[0])
+        let own = self.table.source().is_none();
+        self.table.time_column.filter(|_| own).map(|column| column.read(value)[0])
     }
 
     /// Reads those of its rows that are at `offsets`, passing over publishes with none in `wanted`.
     pub fn scan(self: &Arc<Self>, offsets: Range<Offset>, wanted: Times, picks: Picks) -> Scan {
         let unread = offsets.start.max(self.offsets.start)..offsets.end.min(self.offsets.end);
-        let reader = self.store.as_ref().map(|store| store.reader(self.table.id, wanted));
-        let reader = reader.map(|reader| reader.only(picks.positions().clone()));
+        let reader = match &self.rows {
+            Rows::Logged(store, _) => Some(store.reader(self.table.root().id, wanted)),
+            Rows::Held(_) => None,
+        };
+        let reader = reader.map(|reader| match self.table.source() {
+            Some(_) => reader,
+            None => reader.only(picks.positions().clone()),
+        });
         Scan { snapshot: self.clone(), picks, unread, wanted, reader, parts: Vec::new(), done: 0 }
-    }
-}
-
-impl Drop for Snapshot {
-    fn drop(&mut self) {
-        let pins = &mut self.table.retained.lock().pins;
-        pins.iter().position(|&pin| pin == self.offsets.start).map(|nth| pins.swap_remove(nth));
     }
 }
 
@@ -89,27 +118,25 @@ pub struct Scan {
 
 impl Scan {
     fn read(&mut self) -> Result<()> {
-        let (Snapshot { table, chunks, .. }, unread) = (&*self.snapshot, self.unread.clone());
-        let part = |batch: Batch, offsets: &Range<Offset>| {
-            let row = |at: Offset| (at.clamp(offsets.start, offsets.end) - offsets.start) as usize;
-            Part { batch, first: offsets.start, rows: row(unread.start)..row(unread.end) }
-        };
-        (self.parts, self.unread.start) = match &mut self.reader {
-            Some(reader) => {
-                let read = reader.read(unread.clone()).map_err(|error| table.explain(error))?;
-                let parts = read.rows.into_iter().map(|rows| part(rows.batch, &rows.stamp.offsets));
-                (parts.collect(), read.scanned)
+        let (Snapshot { table, rows, .. }, unread) = (&*self.snapshot, self.unread.clone());
+        let mut chunks = Vec::new();
+        if let Some(reader) = &mut self.reader {
+            let read = reader.read(unread.clone()).map_err(|error| table.explain(error))?;
+            chunks.extend(read.rows.into_iter().map(|rows| Arc::new(Chunk::new(rows, 0))));
+            self.unread.start = read.scanned;
+        } else if let Rows::Held(all) = rows {
+            let rest = &all[all.partition_point(|chunk| chunk.offsets.end <= unread.start)..];
+            let mut bytes = 0;
+            self.unread.start = unread.end;
+            for chunk in rest.iter().take(STEP_CHUNKS) {
+                chunks.extend(chunk.times.meet(self.wanted).then(|| chunk.clone()));
+                (self.unread.start, bytes) = (chunk.offsets.end, bytes + chunk.bytes);
+                if bytes >= STEP_BYTES {
+                    break;
+                }
             }
-            None => {
-                let rest = &chunks[chunks.partition_point(|c| c.offsets.end <= unread.start)..];
-                let step = &rest[..rest.len().min(STEP_CHUNKS)];
-                let wanted = step.iter().filter(|chunk| chunk.times.meet(self.wanted));
-                let parts = wanted.map(|chunk| part(chunk.batch.clone(), &chunk.offsets));
-                (parts.collect(), step.last().map_or(unread.end, |last| last.offsets.end))
-            }
-        };
-        self.parts.retain(|part| !part.rows.is_empty());
-        self.done = 0;
+        }
+        (self.parts, self.done) = (Part::of(table.through(chunks, &unread)?, &unread), 0);
         Ok(())
     }
 }
@@ -117,8 +144,9 @@ impl Scan {
 impl Iterator for Scan {
     type Item = Result<RecordBatch>;
 
+    /// A batch may have no rows, so that a long search can be cancelled.
     fn next(&mut self) -> Option<Self::Item> {
-        while self.done == self.parts.len() {
+        if self.done == self.parts.len() {
             if self.unread.is_empty() {
                 return None;
             }
@@ -127,9 +155,10 @@ impl Iterator for Scan {
                 return Some(Err(error));
             }
         }
-        let parts = &self.parts[self.done..];
-        let count = Picks::joinable(parts);
-        self.done += count;
-        Some(self.picks.join(&parts[..count]))
+        let Some(run) = Part::runs(&self.parts[self.done..]).next() else {
+            return Some(Ok(RecordBatch::new_empty(self.picks.schema().clone())));
+        };
+        self.done += run.len();
+        Some(self.picks.join(run))
     }
 }

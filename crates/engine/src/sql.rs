@@ -15,6 +15,9 @@ pub trait Sql: Send + Sync {
     /// Compiles a subscription's `where`.
     fn predicate(&self, text: String, schema: Schema) -> BoxFuture<'_, Result<Box<dyn Predicate>>>;
 
+    /// Checks the syntax of a `where` whose columns are not known yet.
+    fn check(&self, text: String) -> BoxFuture<'_, Result<()>>;
+
     /// Plans a query over what `session` may see.
     fn query(
         &self,

@@ -1,27 +1,24 @@
-//! One table: its definition, the range of rows that it retains, and the newest of them.
+//! One table, and all that hangs on it.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 use tabletide_log::Store;
 use tabletide_model::{
-    Definition, Error, Identity, MEMORY_TABLE_BYTES, Offset, Storage, Subject, TableId, TableInfo,
-    error,
+    Definition, Error, Identity, Offset, Result, Shape, Storage, Subject, TableId, TableInfo,
+    ensure, error,
 };
 use tokio::sync::{Notify, OnceCell};
 
 use crate::catalog::TableState;
-use crate::chunk::Chunk;
+use crate::pool::Groups;
 use crate::publish::{Admission, Symbols};
+use crate::retained::{Keeps, Retained};
 use crate::subscribe::{Conditions, Subscribers};
 use crate::time::TimeColumn;
-
-/// The tail of one durable table, and of all together. Subscribers further behind read the log.
-const TAIL_BYTES: u64 = 32 << 20;
-const ALL_TAILS_BYTES: u64 = 64 << 20;
+use crate::view::{Backlog, Derived};
 
 /// Locks are taken in the order of the fields.
 pub(crate) struct Table {
@@ -29,62 +26,73 @@ pub(crate) struct Table {
     pub(crate) project: String,
     pub(crate) subject: Subject,
     pub(crate) identity: Identity,
+    pub(crate) storage: Storage,
     pub(crate) durable: bool,
     pub(crate) time_column: Option<TimeColumn>,
     /// Set once the key index holds the rows that were stored before the start.
     pub(crate) keys_loaded: OnceCell<()>,
+    pub(crate) groups: Groups,
+    /// Where its rows come from, if they are not published.
+    pub(crate) derived: Option<Box<Derived>>,
     pub(crate) conditions: Mutex<Conditions>,
     pub(crate) symbols: Mutex<Symbols>,
     pub(crate) admission: Mutex<Admission>,
     pub(crate) subscribers: Mutex<Subscribers>,
     pub(crate) retained: Mutex<Retained>,
     /// Rung after any change to `retained`.
-    pub(crate) changed: Notify,
+    pub(crate) changed: Arc<Notify>,
+    pub(crate) backlog: Arc<Backlog>,
 }
 
-/// What subscribers can see.
-pub(crate) struct Retained {
-    pub(crate) definition: Arc<Definition>,
-    pub(crate) offsets: Range<Offset>,
-    /// The newest rows, up to the end: all that a memory table has, and a cache for a durable one.
-    pub(crate) tail: VecDeque<Arc<Chunk>>,
-    pub(crate) tail_bytes: u64,
-    pub(crate) cursors: usize,
-    /// Where each snapshot starts. The log keeps rows from there on, even if they are trimmed.
-    pub(crate) pins: Vec<Offset>,
-    pub(crate) dropped: bool,
-    /// For a durable table, the bytes in the tails of all of them.
-    all_tails: Option<Arc<AtomicU64>>,
+/// Has the log keep a table's rows from some offset on.
+pub(crate) struct Pin(Arc<Table>, Offset);
+
+impl Pin {
+    /// `retained` is the table's, so that no trim comes between choosing `from` and pinning it.
+    pub(crate) fn new(table: &Arc<Table>, retained: &mut Retained, from: Offset) -> Self {
+        retained.pins.push(from);
+        Self(table.clone(), from)
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        let pins = &mut self.0.retained.lock().pins;
+        pins.iter().position(|&pin| pin == self.1).map(|nth| pins.swap_remove(nth));
+    }
 }
 
 impl Table {
     pub(crate) fn new(state: TableState, all_tails: &Arc<AtomicU64>) -> Self {
-        let TableState { id, project, subject, identity, definition, offsets, writers, actions } =
-            state;
-        let durable = definition.storage == Some(Storage::Durable);
+        let TableState { id, project, subject, identity, definition, offsets, .. } = state;
+        let storage = definition.storage.unwrap_or(Storage::Memory);
+        let derived = state.derivation.map(|how| Box::new(Derived::new(how, &definition.schema)));
+        let only_appended =
+            |derived: &Derived| !derived.has_ids() && derived.how.shape == Shape::Append;
+        let keeps = match storage {
+            Storage::Durable => Keeps::Cache(all_tails.clone()),
+            Storage::Memory => Keeps::All,
+            _ if derived.as_deref().is_some_and(only_appended) => Keeps::All,
+            _ => Keeps::Cycle(offsets.end),
+        };
         Self {
             id,
             project,
             subject,
             identity,
-            durable,
+            storage,
+            durable: storage == Storage::Durable,
             time_column: TimeColumn::of(&definition),
             keys_loaded: OnceCell::new(),
+            groups: Groups::default(),
+            derived,
             conditions: Mutex::default(),
             symbols: Mutex::default(),
-            admission: Mutex::new(Admission::new(&definition, offsets.end, writers)),
-            subscribers: Mutex::new(Subscribers::new(actions)),
-            retained: Mutex::new(Retained {
-                definition: Arc::new(definition),
-                offsets,
-                tail: VecDeque::new(),
-                tail_bytes: 0,
-                cursors: 0,
-                pins: Vec::new(),
-                dropped: false,
-                all_tails: durable.then(|| all_tails.clone()),
-            }),
-            changed: Notify::new(),
+            admission: Mutex::new(Admission::new(&definition, offsets.end, state.writers)),
+            subscribers: Mutex::new(Subscribers::new(state.actions)),
+            retained: Mutex::new(Retained::new(definition, offsets, keeps)),
+            changed: Arc::default(),
+            backlog: Arc::default(),
         }
     }
 
@@ -98,9 +106,10 @@ impl Table {
             subject: self.subject.clone(),
             identity: self.identity,
             definition: Definition::clone(&self.definition()),
-            offsets: self.offsets(),
+            offsets: if self.durable { self.offsets() } else { 0..0 },
             writers,
             actions,
+            derivation: self.derived.as_ref().map(|derived| derived.how.clone()),
         }
     }
 
@@ -108,35 +117,91 @@ impl Table {
         self.retained.lock().definition.clone()
     }
 
+    pub(crate) fn shape(&self) -> Shape {
+        let own = if self.storage == Storage::Blink { Shape::Blink } else { Shape::Append };
+        self.derived.as_ref().map_or(own, |derived| derived.how.shape)
+    }
+
+    /// Whether its rows have ids in place of offsets.
+    pub(crate) fn has_ids(&self) -> bool {
+        self.derived.as_ref().is_some_and(|derived| derived.has_ids())
+    }
+
+    /// Whether a subscriber can come back later for the rows after some offset.
+    pub(crate) fn has_history(&self) -> bool {
+        self.shape() == Shape::Append && !self.has_ids()
+    }
+
+    /// Whether it has the same rows after a restart.
+    pub(crate) fn lasts(&self) -> bool {
+        self.durable || self.derived.as_ref().is_some_and(|derived| derived.how.lasts)
+    }
+
+    /// The table that it is computed from as it is read, if there is one.
+    pub(crate) fn source(&self) -> Option<&Arc<Self>> {
+        Some(&self.derived.as_ref()?.mapping.get()?.source)
+    }
+
+    /// The table whose rows a cursor reads for it.
+    pub(crate) fn root(self: &Arc<Self>) -> &Arc<Self> {
+        self.source().map_or(self, Self::root)
+    }
+
     pub(crate) fn offsets(&self) -> Range<Offset> {
-        self.retained.lock().offsets.clone()
+        self.source().map_or_else(|| self.retained.lock().shown(), |source| source.offsets())
     }
 
     pub(crate) fn info(&self, store: Option<&Store>) -> TableInfo {
         let stored = store.filter(|_| self.durable).map(|store| store.bytes(self.id));
+        let (offsets, held) = (self.offsets(), self.derived.as_ref().and_then(|d| d.held()));
+        let counted = self.source().is_none().then_some(offsets.end - offsets.start);
         let retained = self.retained.lock();
         TableInfo {
             subject: self.subject.clone(),
             definition: Definition::clone(&retained.definition),
             identity: self.identity,
-            offsets: retained.offsets.clone(),
-            bytes: stored.unwrap_or(retained.tail_bytes),
+            offsets: if held.is_some() { 0..0 } else { offsets },
+            bytes: stored.or(held.map(|(_, bytes)| bytes)).unwrap_or(retained.tail_bytes),
+            rows: held.map(|(rows, _)| rows).or(counted),
+            shape: self.shape(),
+            view: self.derived.as_ref().and_then(|derived| derived.info()),
+            failure: retained.failure.as_ref().map(|error| error.message().into()),
         }
     }
 
     /// Changes what subscribers can see, and wakes them.
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut Retained) -> T) -> T {
         let result = change(&mut self.retained.lock());
-        self.changed.notify_waiters();
+        self.ring();
         result
     }
 
-    /// Lets the log free the rows that are trimmed and in no snapshot.
+    /// Wakes its subscribers.
+    pub(crate) fn ring(&self) {
+        self.changed.notify_waiters();
+        self.source().inspect(|source| source.ring());
+    }
+
+    /// Lets the log free the rows that are trimmed and not pinned.
     pub(crate) fn release(&self, store: &Store) {
         let retained = self.retained.lock();
         let earliest = retained.pins.iter().fold(retained.offsets.start, |a, &b| a.min(b));
         drop(retained);
         store.release(self.id, earliest);
+    }
+
+    /// Refuses a table whose rows are not its publishers'.
+    pub(crate) fn check_published(&self) -> Result<()> {
+        let what = if self.storage == Storage::View { "a view" } else { "shared by a client" };
+        let subject = &self.subject;
+        ensure!(self.derived.is_none(), Invalid, "{subject} is {what}, not a stream table");
+        Ok(())
+    }
+
+    /// Refuses a table that has failed, or that is computed from one.
+    pub(crate) fn check_sound(&self) -> Result<()> {
+        let failure = self.retained.lock().failure.clone();
+        failure.map_or_else(|| self.source().map_or(Ok(()), |source| source.check_sound()), Err)
     }
 
     /// Why reading its rows failed.
@@ -149,57 +214,5 @@ impl Table {
 
     pub(crate) fn dropped(&self) -> Error {
         error!(TableChanged, "table {} was dropped", self.subject)
-    }
-}
-
-impl Retained {
-    /// Adds committed rows at the end.
-    pub(crate) fn push(&mut self, chunk: Chunk) {
-        if chunk.offsets.is_empty() {
-            return;
-        }
-        let end = chunk.offsets.end;
-        self.tail_bytes += chunk.bytes;
-        self.all_tails.iter().for_each(|all| _ = all.fetch_add(chunk.bytes, Ordering::Relaxed));
-        self.tail.push_back(Arc::new(chunk));
-        self.extend_to(end);
-        if let Some(all) = self.all_tails.clone() {
-            self.evict_while(|retained, _| {
-                retained.cursors == 0
-                    || retained.tail_bytes > TAIL_BYTES
-                    || all.load(Ordering::Relaxed) > ALL_TAILS_BYTES
-            });
-            return;
-        }
-        let retention = self.definition.retention;
-        let most =
-            retention.bytes.or(retention.rows.map(|_| u64::MAX)).unwrap_or(MEMORY_TABLE_BYTES);
-        self.evict_while(|retained, _| retained.tail_bytes > most && retained.tail.len() > 1);
-    }
-
-    /// Moves the end, and with it the start if the table retains so many rows.
-    pub(crate) fn extend_to(&mut self, end: Offset) {
-        self.offsets.end = end;
-        if let Some(rows) = self.definition.retention.rows {
-            self.trim(end.saturating_sub(rows));
-        }
-    }
-
-    pub(crate) fn trim(&mut self, before: Offset) {
-        self.offsets.start = self.offsets.start.max(before);
-        self.offsets.end = self.offsets.end.max(before);
-        self.evict_while(|_, oldest| oldest.offsets.end <= before);
-    }
-
-    /// Lets the oldest chunks go. For a memory table, that trims them.
-    pub(crate) fn evict_while(&mut self, goes: impl Fn(&Self, &Chunk) -> bool) {
-        while self.tail.front().is_some_and(|oldest| goes(self, oldest)) {
-            let Some(oldest) = self.tail.pop_front() else { break };
-            self.tail_bytes -= oldest.bytes;
-            match &self.all_tails {
-                Some(all) => _ = all.fetch_sub(oldest.bytes, Ordering::Relaxed),
-                None => self.offsets.start = self.offsets.start.max(oldest.offsets.end),
-            }
-        }
     }
 }

@@ -36,6 +36,9 @@ impl Get {
         let no_columns = request.selection.columns.as_ref().is_some_and(Vec::is_empty);
         ensure!(!no_columns, Invalid, "the ticket's columns must name one of the table's own");
         let (subscription, opened) = session.subscribe(request).await?;
+        let subject = &opened.subject;
+        let has_offsets = !opened.has_ids || offset_column.is_none();
+        ensure!(has_offsets, Invalid, "the rows of {subject} have no offsets");
         let mut fields = opened.schema.arrow().fields().to_vec();
         if let Some(position) = offset_column {
             fields.insert(position, Field::new(OFFSET_COLUMN, DataType::UInt64, true).into());
@@ -68,7 +71,7 @@ impl Get {
         let deliveries = match event {
             Event::Rows { deliveries, .. } => deliveries,
             Event::Gap(offsets) => return Err(self.gap(offsets)),
-            Event::End => return Ok(None),
+            _ => return Ok(None),
         };
         if deliveries.is_empty() {
             // With nothing to send, no socket would make it give others a turn.
@@ -76,7 +79,10 @@ impl Get {
         }
         let mut messages = Vec::new();
         for delivery in &deliveries {
-            let resume = |rows| self.resume(offset(delivery, rows - 1) + 1);
+            let resume = |rows| match self.opened.has_ids {
+                true => change(delivery, rows),
+                false => self.resume(offset(delivery, rows - 1) + 1),
+            };
             messages.extend(encoder.encode(&self.rows(delivery)?, &resume)?);
         }
         Ok(Some(messages))
@@ -103,6 +109,12 @@ impl Get {
              without them, ask again from offset {end}"
         )
     }
+}
+
+/// What is said of the first so many rows of a delivery from a table that has no offsets.
+fn change(delivery: &Delivery, rows: usize) -> String {
+    let ends_cycle = delivery.marks.ends_cycle && rows == delivery.batch.rows();
+    serde_json::json!({ "kind": delivery.marks.kind.name(), "ends_cycle": ends_cycle }).to_string()
 }
 
 fn offset(delivery: &Delivery, row: usize) -> Offset {

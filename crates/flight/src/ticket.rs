@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tabletide_model::{
     Filter, Identity, OFFSET_COLUMN, Position, Result, Selection, Start, Stop, Subject, Subscribe,
-    error, random_id,
+    error,
 };
 
 #[derive(Deserialize)]
@@ -60,20 +60,16 @@ impl Ticket {
         let values = |values: Vec<_>| values.into_iter().map(|v| text("filter", v)).collect();
         let filter = self.filter.map(values).transpose().map(|values| values.map(Filter::Values));
         Ok(Subscribe {
-            subject: self.table,
-            action: None,
             start,
             stop,
-            reset_offset: false,
             selection: Selection {
                 filter: filter?,
                 where_: self.where_,
                 columns: self.columns,
                 ..Selection::default()
             },
-            with_times: false,
-            subscriber: random_id(),
             resume: self.identity.map(|identity| position(&identity, start)).transpose()?,
+            ..self.table.into()
         })
     }
 }

@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tabletide_model::{Nanos, Offset, Result, TableId};
+use tabletide_model::{Nanos, Offset, Result, TableId, ensure};
 
 use crate::disk::{Disk, File};
 use crate::index::{self, Extent, Extents, Footer, Span, Spans};
 use crate::record::Loaded;
-use crate::segment::SegmentId;
+use crate::segment::{SegmentId, unwrap, wrap};
 
 /// The committed rows of every table, shared by the writer, readers and retention.
 pub struct Store {
@@ -159,6 +160,22 @@ impl Store {
         let extents = self.extents(table, &span)?;
         let young = extents.iter().find(|extent| extent.summary.commits.last >= time);
         Ok(young.map_or(span.summary.offsets.end, |extent| extent.summary.offsets.start))
+    }
+
+    /// Replaces a file of the owner's own beside the log, at one stroke.
+    pub fn put_beside(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        let bytes = wrap(value);
+        ensure!(u32::try_from(bytes.len()).is_ok(), Limit, "{name} would be over 4 GiB");
+        self.disk.put(name, |file| file.write(0, &bytes)).map_err(|e| self.disk.error(name, &e))
+    }
+
+    /// What was [put there](Self::put_beside), unless it is missing or damaged.
+    pub fn read_beside<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        match self.disk.open(name, false).and_then(|file| file.read_all()) {
+            Ok(bytes) => unwrap(&bytes, &self.disk.path(name)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.disk.error(name, &error)),
+        }
     }
 
     pub(crate) fn with_table<T>(&self, table: TableId, look: impl FnOnce(&Stored) -> T) -> T {

@@ -75,6 +75,8 @@ codes! {
     Sql = "sql",
     /// A query passed its time limit.
     Timeout = "timeout",
+    /// A live table has failed, or one that it is made from has.
+    Failed = "failed",
     /// The caller ended its own wait.
     Interrupted = "interrupted",
 }

@@ -5,29 +5,37 @@ pub mod batch;
 mod change;
 mod column_type;
 pub mod convert;
+mod delivery;
 mod error;
 pub mod limits;
+mod message;
+mod pool;
 mod schema;
 mod subject;
 mod subscription;
 mod table;
 mod times;
+mod tree;
 
 pub use batch::{Batch, Value};
 pub use change::{Change, Rack, RowStore, RowsById};
 pub use column_type::{ColumnType, Unit};
+pub use delivery::{Kind, Lease, Marks, Report, Settled};
 pub use error::{Code, Error, Outcome, Result};
+pub use message::{Bundle, Label, TIME_SUBJECT};
+pub use pool::{Balance, Group};
 pub use schema::{Column, OFFSET_COLUMN, Schema};
 pub use subject::{Subject, check_name};
 pub use subscription::{
-    Endpoint, Filter, Position, PublishTable, Release, Selection, Start, Status, Stop, Subscribe,
-    Subscribed, SubscriptionInfo, Time,
+    Endpoint, Filter, Follow, FollowerInfo, Place, Position, PublishTable, Release, Repattern,
+    Selection, Start, Status, Stop, Subscribe, Subscribed, SubscriptionInfo, Time,
 };
 pub use table::{
-    Ack, Definition, Identity, MEMORY_TABLE_BYTES, OpenWriter, Origin, Retention, Shape, Storage, TableId,
-    TableInfo, WriterOpened, check_position,
+    Ack, Definition, Identity, MEMORY_TABLE_BYTES, OpenWriter, Origin, Retention, Shape, Storage,
+    TableId, TableInfo, ViewInfo, WriterOpened, check_position,
 };
 pub use times::Times;
+pub use tree::Tree;
 
 /// A row's number in its table, counted from 0. It names that row for ever.
 pub type Offset = u64;

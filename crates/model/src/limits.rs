@@ -30,3 +30,5 @@ pub const SQL_BYTES: usize = 4 << 20;
 pub const SQL_WORDS: usize = 16_384;
 /// Expressions within expressions. Each `OR` of a chain is one more.
 pub const SQL_NESTING: usize = 512;
+/// Patterns in one subscription.
+pub const PATTERNS: usize = 1 << 17;

@@ -8,15 +8,72 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, ensure, limits};
 
+/// The last component of a pattern that stands for one or more.
+pub(crate) const REST: &str = "...";
+
 /// An absolute name such as `/md/nyse/trades`. It keeps its spelling but ignores ASCII case.
+///
+/// Parsing gives the name of one table. Only [`pattern`](Self::pattern) allows wildcards.
 #[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Subject(String);
 
 impl Subject {
+    /// A name that may have `*` within any component, and `...` as its last.
+    pub fn pattern(name: &str) -> Result<Self> {
+        Self::check(name)?;
+        Ok(Self(if name.starts_with('/') { name.into() } else { format!("/{name}") }))
+    }
+
+    /// Checks that `name` is a subject or a pattern.
+    pub fn check(name: &str) -> Result<()> {
+        let relative = name.strip_prefix('/').unwrap_or(name);
+        // A sender checks every message's subject, so the usual kind takes one pass.
+        let plain = |last: u8, byte: u8| {
+            let word = byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
+            (word || (byte == b'/' && last != b'/')).then_some(byte)
+        };
+        let short = relative.len() <= 2 * limits::SUBJECT_COMPONENTS;
+        if short && relative.bytes().try_fold(b'/', plain).is_some_and(|last| last != b'/') {
+            return Ok(());
+        }
+        let (bytes, components) = (limits::NAME_BYTES, limits::SUBJECT_COMPONENTS);
+        ensure!(relative.len() < bytes, Limit, "a subject may have at most {bytes} bytes");
+        let count = relative.split('/').count();
+        ensure!(count <= components, Limit, "a subject may have at most {components} components");
+        ensure!(!name.contains(char::is_control), Invalid, "{name:?} has a control character");
+        for (nth, component) in relative.split('/').enumerate() {
+            ensure!(!component.trim().is_empty(), Invalid, "{name:?} has an empty component");
+            let placed = !component.contains(REST) || (component == REST && nth + 1 == count);
+            ensure!(placed, Invalid, "{name:?} has {REST} other than as its whole last component");
+        }
+        Ok(())
+    }
+
     /// The name with its leading slash.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// What lies between its slashes.
+    pub fn components(&self) -> std::str::Split<'_, char> {
+        self.0[1..].split('/')
+    }
+
+    /// Whether it has a wildcard.
+    pub fn is_pattern(&self) -> bool {
+        self.0.contains('*') || self.0.ends_with(REST)
+    }
+
+    /// Refuses a pattern.
+    pub fn check_one(&self) -> Result<()> {
+        let name = &self.0;
+        ensure!(
+            !self.is_pattern(),
+            Invalid,
+            "{name:?} is a pattern; name one table, without * or ..."
+        );
+        Ok(())
     }
 }
 
@@ -24,24 +81,8 @@ impl FromStr for Subject {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let relative = name.strip_prefix('/').unwrap_or(name);
-        let (bytes, components) = (limits::NAME_BYTES, limits::SUBJECT_COMPONENTS);
-        ensure!(relative.len() < bytes, Limit, "a subject may have at most {bytes} bytes");
-        ensure!(
-            relative.split('/').count() <= components,
-            Limit,
-            "a subject may have at most {components} components"
-        );
-        ensure!(!name.contains(char::is_control), Invalid, "{name:?} has a control character");
-        for component in relative.split('/') {
-            ensure!(!component.trim().is_empty(), Invalid, "{name:?} has an empty component");
-            ensure!(
-                !component.contains('*') && !component.contains("..."),
-                Invalid,
-                "{name:?} is a pattern; name one table, without * or ..."
-            );
-        }
-        Ok(Self(format!("/{relative}")))
+        let subject = Self::pattern(name)?;
+        subject.check_one().map(|()| subject)
     }
 }
 
@@ -49,7 +90,7 @@ impl TryFrom<String> for Subject {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
-        name.parse()
+        Self::pattern(&name)
     }
 }
 

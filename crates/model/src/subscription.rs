@@ -6,7 +6,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Identity, Nanos, Offset, Result, Schema, Subject, TableInfo, error};
+use crate::{
+    Error, Group, Identity, Nanos, Offset, Result, Schema, Shape, Subject, TableInfo, error,
+};
 
 /// Where a new subscription starts. A saved position wins over it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -149,6 +151,96 @@ pub struct Subscribe {
     pub subscriber: u64,
     /// Where a subscriber that comes back had got to. It wins over all else.
     pub resume: Option<Position>,
+    /// The client's name, by which a sorted pool chooses.
+    pub name: String,
+    /// The group that shares the rows. It takes the place of an action.
+    pub group: Option<Group>,
+    /// Whether a subscriber that is behind on a changing table gets only each row's latest value.
+    pub conflate: bool,
+}
+
+impl From<Subject> for Subscribe {
+    /// For every new row and column.
+    fn from(subject: Subject) -> Self {
+        Self {
+            subject,
+            action: None,
+            start: Start::Latest,
+            stop: Stop::Never,
+            reset_offset: false,
+            selection: Selection::default(),
+            with_times: false,
+            subscriber: crate::random_id(),
+            resume: None,
+            name: String::new(),
+            group: None,
+            conflate: false,
+        }
+    }
+}
+
+impl Subscribe {
+    /// The name under which its position is saved.
+    pub fn saved_as(&self) -> Option<&str> {
+        self.group.as_ref().map(|group| group.name.as_str()).or(self.action.as_deref())
+    }
+
+    /// Whether it ends by itself. Under a pattern, it then takes only the tables that exist.
+    pub fn is_bounded(&self) -> bool {
+        self.stop != Stop::Never || self.selection.until.is_some()
+    }
+
+    /// Whether it asks for nothing that only a table can give.
+    pub fn suits_messages(&self) -> bool {
+        let Selection { filter, since, .. } = &self.selection;
+        !self.is_bounded() && self.group.is_none() && filter.is_none() && since.is_none()
+    }
+}
+
+/// A request to subscribe to every table and message that meets some patterns.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Follow {
+    /// Each pattern, and whether it puts the subscriber in the pool for balanced messages.
+    pub patterns: Vec<(Subject, bool)>,
+    /// What is asked of each table. Its subject is ignored.
+    pub each: Subscribe,
+    /// For a subscriber that comes back, the tables that it had. Any other is new to it.
+    pub resume: Option<Vec<Place>>,
+}
+
+/// Where a subscriber is in one of its tables, and where it will stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// The next row.
+    pub position: Position,
+    /// Nowhere, or before some row.
+    pub stop: Stop,
+}
+
+/// A request to change the patterns of a live subscription.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repattern {
+    /// Which subscription.
+    pub subscriber: u64,
+    /// As in [`Follow::patterns`]. One that it has already gets the new flag.
+    pub add: Vec<(Subject, bool)>,
+    /// Exactly these patterns, if it has them.
+    pub remove: Vec<Subject>,
+}
+
+/// A subscription by pattern. Each of its tables also has a [`SubscriptionInfo`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FollowerInfo {
+    /// Its client's name.
+    pub name: String,
+    /// Where it is connected from.
+    pub peer: String,
+    /// As in [`Follow::patterns`], in order of name.
+    pub patterns: Vec<(Subject, bool)>,
+    /// The size of the messages that wait to be sent to it.
+    pub waiting_bytes: u64,
+    /// The balanced messages that it holds.
+    pub unacknowledged: u64,
 }
 
 /// How a subscription has begun.
@@ -164,6 +256,17 @@ pub struct Subscribed {
     pub stop: Stop,
     /// The rows that `reset_offset` passed over.
     pub skipped: Option<Range<Offset>>,
+    /// How the table's rows come and go.
+    pub shape: Shape,
+    /// Whether its rows have ids in place of offsets, so that a snapshot comes first.
+    pub has_ids: bool,
+}
+
+impl Subscribed {
+    /// Where it starts and stops.
+    pub fn place(&self) -> Place {
+        Place { position: self.start, stop: self.stop }
+    }
 }
 
 /// A subscriber's last word on its subscription.
@@ -254,4 +357,6 @@ pub struct Status {
     pub tables: Vec<TableInfo>,
     /// Their subscriptions.
     pub subscriptions: Vec<SubscriptionInfo>,
+    /// The subscriptions by pattern.
+    pub followers: Vec<FollowerInfo>,
 }

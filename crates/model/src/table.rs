@@ -18,6 +18,32 @@ pub enum Storage {
     Durable,
     /// In memory, within a bound. A restart empties the table.
     Memory,
+    /// Only the last publish. Each goes to the subscribers that the table has at that moment.
+    Blink,
+    /// A view's, which come from other tables.
+    View,
+    /// A client's, for as long as it shares them.
+    Shared,
+}
+
+impl Storage {
+    /// The name that users see.
+    pub fn name(self) -> &'static str {
+        ["durable", "memory", "blink", "view", "shared"][self as usize]
+    }
+}
+
+impl std::str::FromStr for Storage {
+    type Err = crate::Error;
+
+    /// One that a table can be made with.
+    fn from_str(text: &str) -> Result<Self> {
+        let found =
+            [Self::Durable, Self::Memory, Self::Blink].into_iter().find(|s| s.name() == text);
+        found.ok_or_else(|| {
+            crate::error!(Invalid, "{text:?} is no storage; use durable, memory or blink")
+        })
+    }
 }
 
 /// How a table's rows come and go.
@@ -128,6 +154,12 @@ impl Definition {
             );
             ensure!(!self.dedupe_on[..nth].contains(name), Invalid, "the key names {name:?} twice");
         }
+        let keeps_rows = self.retention != Retention::default() || !self.dedupe_on.is_empty();
+        ensure!(
+            !(keeps_rows && self.storage == Some(Storage::Blink)),
+            Invalid,
+            "a blink table keeps no rows, so it takes no retention and no key"
+        );
         let Retention { rows, bytes, age } = self.retention;
         let keeps = rows != Some(0) && bytes != Some(0) && age != Some(Duration::ZERO);
         ensure!(keeps, Invalid, "a retention of 0 would keep nothing; leave it out to keep all");
@@ -140,8 +172,13 @@ impl Definition {
 pub struct TableId(pub u64);
 
 /// Tells one numbering of rows from every other. A memory table gets a new one at each restart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity(pub u64);
+
+impl Identity {
+    /// Stands for messages, where a table's would be.
+    pub const MESSAGES: Self = Self(0);
+}
 
 /// A table as it stands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +193,25 @@ pub struct TableInfo {
     pub offsets: Range<Offset>,
     /// The approximate size of its retained rows.
     pub bytes: u64,
+    /// How many rows it has. That is not known of a view that is computed as it is read.
+    pub rows: Option<u64>,
+    /// How its rows come and go.
+    pub shape: Shape,
+    /// What more there is to say of a view.
+    pub view: Option<ViewInfo>,
+    /// Why it has stopped changing, if it has failed.
+    pub failure: Option<String>,
+}
+
+/// A view as it stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ViewInfo {
+    /// The statement that made it.
+    pub sql: String,
+    /// The columns that tell its rows apart, if there are any.
+    pub key: Vec<String>,
+    /// How many rows came too late to count.
+    pub late_rows: u64,
 }
 
 /// The server's word that a publish is in the table.

@@ -32,6 +32,7 @@ impl Delivery {
         match &self.0.offsets {
             Offsets::Range(offsets) => range(py, offsets.clone()),
             Offsets::Each(offsets) => Ok(PyList::new(py, offsets.iter())?.into_any()),
+            Offsets::None => Ok(py.None().into_bound(py)),
         }
     }
 

@@ -23,6 +23,7 @@ impl From<Options> for rust::Options {
         let (default, or) = (Self::default(), |s: Option<f64>, or| s.map_or(or, |_| duration(s)));
         Self {
             project: given.project,
+            name: default.name,
             zone: given.zone,
             connect_timeout: or(given.connect_timeout, default.connect_timeout),
             publish_timeout: or(given.publish_timeout, default.publish_timeout),

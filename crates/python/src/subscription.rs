@@ -72,10 +72,7 @@ impl Subscription {
     }
 
     fn seek(&self, py: Python, offset: Offset) -> PyResult<()> {
-        self.slot.with(py, |it| {
-            it.seek(offset);
-            Ok(())
-        })
+        self.slot.with(py, |it| it.seek(offset))
     }
 
     fn set_processed(&self, py: Python, offset: Offset) -> PyResult<()> {

@@ -17,6 +17,7 @@ mod run;
 mod select;
 mod state;
 mod system;
+mod views;
 
 pub use errors::explain;
 pub use formula::Formula;

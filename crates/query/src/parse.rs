@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{self, Expr, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use tabletide_model::limits::{SQL_BYTES, SQL_NESTING, SQL_WORDS};
@@ -40,6 +41,15 @@ impl Text {
         self.0.iter().any(|word| matches!(&word.token, Token::Word(w) if w.value == OFFSET_COLUMN))
     }
 
+    /// Whether it begins as `CREATE VIEW` or `DROP VIEW` does.
+    pub(crate) fn is_about_views(&self) -> bool {
+        let words = self.0.iter().filter(|word| !matches!(word.token, Token::Whitespace(_)));
+        let mut words =
+            words.map_while(|w| if let Token::Word(w) = &w.token { Some(w.keyword) } else { None });
+        matches!(words.next(), Some(Keyword::CREATE | Keyword::DROP))
+            && words.take(4).any(|word| word == Keyword::VIEW)
+    }
+
     fn parse<T>(
         self,
         parse: impl FnOnce(&mut DFParser) -> datafusion::common::Result<T>,
@@ -59,7 +69,7 @@ impl Text {
         check_nesting(&expression.expr).map(|()| expression)
     }
 
-    fn only_statement(self) -> Result<Statement> {
+    pub(crate) fn only_statement(self) -> Result<Statement> {
         let mut statements = self.parse(|parser| parser.parse_statements())?;
         ensure!(statements.len() <= 1, Sql, "give one statement at a time");
         statements.pop_front().ok_or_else(|| error!(Sql, "there is no query"))
@@ -95,8 +105,8 @@ pub(crate) fn query(statement: &mut Statement) -> Result<&mut ast::Statement> {
 pub(crate) fn refused() -> tabletide_model::Error {
     error!(
         Denied,
-        "only SELECT, EXPLAIN and DESCRIBE are run; SQL changes no rows, and never touches the \
-         server's files"
+        "only SELECT, EXPLAIN, DESCRIBE, CREATE VIEW and DROP VIEW are run; SQL changes no rows, \
+         and never touches the server's files"
     )
 }
 

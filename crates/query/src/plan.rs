@@ -36,14 +36,13 @@ pub(crate) struct Plan {
 pub(crate) async fn plan(
     state: &SessionState,
     session: &Session,
-    text: &str,
+    text: Text,
     values: &[ArrayRef],
 ) -> Result<Plan> {
-    let text = Text::new(text)?;
     let (with_offsets, mut statement) = (text.mentions_offsets(), text.statement()?);
     let mut state = state.clone();
     state.mark_start_execution();
-    register(&mut state, session, &mut statement, with_offsets)?;
+    register(&mut state, session, &mut statement, with_offsets).await?;
     let logical = state.statement_to_plan(statement).await.map_err(explain)?;
     let reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
     reads.with_allow_statements(false).verify_plan(&logical).map_err(|_| parse::refused())?;
@@ -83,7 +82,7 @@ fn parameters(plan: &LogicalPlan) -> Result<SchemaRef> {
 }
 
 /// Gives `state` a catalog of exactly the tables that the statement names.
-fn register(
+async fn register(
     state: &mut SessionState,
     session: &Session,
     statement: &mut Statement,
@@ -112,7 +111,7 @@ fn register(
     }
     let (subjects, names): (Vec<_>, Vec<_>) = stored.into_iter().unzip();
     let mut hidden = Vec::new();
-    for (snapshot, name) in session.snapshot(&subjects)?.into_iter().zip(names) {
+    for (snapshot, name) in session.snapshot(&subjects).await?.into_iter().zip(names) {
         let table = Stored::new(snapshot, with_offsets);
         hidden.extend(table.has_offsets().then(|| name.table().to_owned()));
         tables.push((Arc::new(table), name));

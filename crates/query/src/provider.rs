@@ -31,7 +31,11 @@ pub(crate) struct Stored {
 impl Stored {
     pub(crate) fn new(snapshot: Arc<Snapshot>, with_offsets: bool) -> Self {
         let table = &snapshot.definition().schema;
-        let schema = if with_offsets { Picks::all(table) } else { table.arrow().clone() };
+        let schema = if with_offsets && snapshot.has_offsets() {
+            Picks::all(table)
+        } else {
+            table.arrow().clone()
+        };
         Self { snapshot, schema }
     }
 

@@ -12,7 +12,8 @@ use tabletide_model::{Result, Schema, error};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
 
-use crate::{plan, predicate, run, state};
+use crate::parse::Text;
+use crate::{plan, predicate, run, state, views};
 
 /// Planning recurses, as deep as the limits on SQL let it.
 pub const STACK_BYTES: usize = 64 << 20;
@@ -95,6 +96,10 @@ impl Sql for Queries {
         Box::pin(self.spawn(|_| async move { predicate::compile(&text, &schema) }))
     }
 
+    fn check(&self, text: String) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.spawn(|_| async move { Text::new(&text)?.expression().map(drop) }))
+    }
+
     fn query(
         &self,
         session: Session,
@@ -103,7 +108,11 @@ impl Sql for Queries {
     ) -> BoxFuture<'_, Result<Query>> {
         let timeout = self.limits.timeout;
         Box::pin(self.spawn(move |state| async move {
-            plan::plan(&state, &session, &text, &parameters).await.map(|p| run::query(p, timeout))
+            let words = Text::new(&text)?;
+            if words.is_about_views() {
+                return views::statement(session, words, text);
+            }
+            plan::plan(&state, &session, words, &parameters).await.map(|p| run::query(p, timeout))
         }))
     }
 

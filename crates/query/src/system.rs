@@ -8,7 +8,7 @@ use datafusion::arrow::array::{
 };
 use datafusion::catalog::{MemTable, TableProvider};
 use tabletide_engine::{Connection, Session};
-use tabletide_model::{Result, SubscriptionInfo, TableInfo, error};
+use tabletide_model::{Result, Storage, SubscriptionInfo, TableInfo, error};
 
 use crate::errors::explain;
 
@@ -45,8 +45,8 @@ fn tables(all: &[TableInfo]) -> Columns {
     let key = |t: &TableInfo| Some(t.definition.dedupe_on.join(",")).filter(|key| !key.is_empty());
     vec![
         ("name", texts(all, |t| Some(&t.subject))),
-        ("storage", texts(all, |t| t.definition.storage.map(|s| format!("{s:?}").to_lowercase()))),
-        ("rows", numbers(all, |t| Some(t.offsets.end - t.offsets.start))),
+        ("storage", texts(all, |t| t.definition.storage.map(Storage::name))),
+        ("rows", numbers(all, |t| t.rows)),
         ("first_offset", numbers(all, |t| Some(t.offsets.start))),
         ("next_offset", numbers(all, |t| Some(t.offsets.end))),
         ("bytes", numbers(all, |t| Some(t.bytes))),
@@ -56,6 +56,9 @@ fn tables(all: &[TableInfo]) -> Columns {
         ("retain_rows", numbers(all, |t| t.definition.retention.rows)),
         ("retain_bytes", numbers(all, |t| t.definition.retention.bytes)),
         ("retain_for", Arc::new(all.iter().map(age).collect::<DurationMillisecondArray>())),
+        ("view", texts(all, |t| t.view.as_ref().map(|view| &view.sql))),
+        ("late_rows", numbers(all, |t| t.view.as_ref().map(|view| view.late_rows))),
+        ("failure", texts(all, |t| t.failure.as_ref())),
     ]
 }
 

@@ -1,14 +1,19 @@
 //! Carries one subscription over one connection, whichever end dialled.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tabletide_engine::{Delivery, Event, Handle, Offsets, Subscription};
 use tabletide_model::batch::Encoder;
-use tabletide_model::{Error, Offset, Result};
-use tabletide_wire::{HEARTBEAT, Message, Outbox, Rows};
+use tabletide_model::{Error, Identity, Offset, Result, error};
+use tabletide_wire::{BundleEncoder, HEARTBEAT, Message, Outbox, Rows};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use crate::link::{Link, Reader, Stream, Writer, unexpected};
+
+/// Events that are ready share a write, up to this size.
+const WRITE_BYTES: usize = 256 << 10;
 
 fn heartbeats() -> Interval {
     let mut heartbeats = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
@@ -31,79 +36,139 @@ pub(crate) async fn deliver(
         let _ = link.writer.send(&Message::End(failure.clone())).await;
         std::future::pending().await
     };
-    let why = tokio::select! {
+    let ended = tokio::select! {
         biased;
-        why = handle.ended() => why,
-        why = sending => why,
-        why = listen(&mut link.reader, &handle, silence) => why,
+        why = handle.ended() => Err(why),
+        never = sending => never,
+        closed = listen(&mut link.reader, &handle, silence) => closed,
+    };
+    let why = match ended {
+        Ok(()) => handle
+            .leave()
+            .await
+            .err()
+            .unwrap_or_else(|| error!(Closed, "the subscriber has closed")),
+        Err(why) => why,
     };
     // An unsubscribe must overtake the rows in the socket. The subscriber asks why, and is told.
     link.cut();
     failure.unwrap_or(why)
 }
 
-async fn listen(reader: &mut Reader<impl Stream>, handle: &Handle, silence: Duration) -> Error {
+/// Returns `Ok` if the subscriber closes in good order.
+async fn listen(
+    reader: &mut Reader<impl Stream>,
+    handle: &Handle,
+    silence: Duration,
+) -> Result<()> {
     loop {
-        match reader.message_within(silence).await {
-            Ok(Message::Processed(offset)) => handle.processed(offset),
-            Ok(Message::Heartbeat) => {}
-            Ok(_) => return unexpected(),
-            Err(error) => return error,
+        match reader.message_within(silence).await? {
+            Message::Report(identity, report) => handle.hear(identity, report),
+            Message::Heartbeat => {}
+            Message::End(None) => return Ok(()),
+            _ => return Err(unexpected()),
         }
     }
 }
 
 /// Nothing is read ahead of the socket, so a stalled subscriber holds one step's rows at most.
 async fn send(writer: &mut Writer<impl Stream>, subscription: &mut Subscription) -> Result<()> {
-    let (mut encoder, mut heartbeats) = (Encoder::default(), heartbeats());
+    let (mut framer, mut heartbeats) = (Framer::default(), heartbeats());
     loop {
-        writer.flush().await?;
-        let event = tokio::select! {
-            biased;
-            event = subscription.next() => event?,
-            _ = heartbeats.tick() => {
-                let (scanned, caught_up) = subscription.progress();
-                Event::Rows { deliveries: Vec::new(), scanned, caught_up }
-            }
-        };
+        let more = subscription.is_busy() && writer.outbox.bytes() < WRITE_BYTES;
+        let mut event = more.then(|| subscription.next().now_or_never()).flatten().transpose()?;
+        if event.is_none() {
+            writer.flush().await?;
+            event = tokio::select! {
+                biased;
+                event = subscription.next() => Some(event?),
+                _ = heartbeats.tick() => None,
+            };
+        }
         match event {
-            Event::Rows { deliveries, scanned, caught_up } => {
-                frame(&mut writer.outbox, &mut encoder, &deliveries, scanned, caught_up);
+            Some(Event::End) | None => {
+                subscription.pulse().into_iter().for_each(|e| framer.frame(&mut writer.outbox, e));
+                if event.is_some() {
+                    return Ok(());
+                }
+                writer.outbox.push(&Message::Heartbeat);
             }
-            Event::Gap(offsets) => writer.outbox.push(&Message::Gap(offsets)),
-            Event::End => {
-                let (scanned, caught_up) = subscription.progress();
-                writer.outbox.push(&Message::Progress { scanned, caught_up });
-                return Ok(());
-            }
+            Some(event) => framer.frame(&mut writer.outbox, event),
         }
     }
 }
 
-fn frame(
-    outbox: &mut Outbox,
-    encoder: &mut Encoder,
-    deliveries: &[Delivery],
-    scanned: Offset,
-    caught_up: bool,
-) {
-    if deliveries.is_empty() {
-        outbox.push(&Message::Progress { scanned, caught_up });
+/// What the subscriber has been sent of each table's symbols, and of its messages'.
+#[derive(Default)]
+struct Framer {
+    /// Of the table whose turn it is, and of the others.
+    encoder: Encoder,
+    turn: Option<Identity>,
+    others: HashMap<Identity, Encoder>,
+    bundles: BundleEncoder,
+}
+
+impl Framer {
+    fn frame(&mut self, outbox: &mut Outbox, event: Event) {
+        match event {
+            Event::Rows { deliveries, scanned, caught_up } => {
+                self.rows(outbox, &deliveries, scanned, caught_up)
+            }
+            Event::Gap(offsets) => outbox.push(&Message::Gap(offsets)),
+            Event::Follow(opened) => {
+                self.turn_to(opened.start.identity);
+                self.encoder = Encoder::default();
+                outbox.push(&Message::Followed(opened.into()));
+            }
+            Event::Turn(identity) => {
+                self.turn_to(identity);
+                outbox.push(&Message::Turn(identity));
+            }
+            Event::Unfollow { identity, forget } => {
+                self.others.remove(&identity);
+                self.turn.take_if(|turn| *turn == identity);
+                outbox.push(&Message::Unfollowed(identity, forget));
+            }
+            Event::Notice(notice) => outbox.push(&Message::Notice(notice)),
+            Event::Messages(bundle) => self.bundles.push(outbox, &bundle),
+            Event::End => {}
+        }
     }
-    for (nth, delivery) in deliveries.iter().enumerate() {
-        let (Delivery { batch, offsets, times }, last) = (delivery, nth + 1 == deliveries.len());
-        let (first, each) = match offsets {
-            Offsets::From(first) => (Some(*first), None),
-            Offsets::Each(each) => (None, Some(each.inner())),
-        };
-        let rows = Rows {
-            head: encoder.head(batch),
-            first,
-            with_times: times.is_some(),
-            scanned: if last { scanned } else { delivery.end() },
-            caught_up: last && caught_up,
-        };
-        let times = times.as_ref().map(|times| times.inner());
-        outbox.push_rows(&Message::Rows(rows), &[Some(batch.body()), each, times]);
+
+    fn turn_to(&mut self, identity: Identity) {
+        let last = std::mem::take(&mut self.encoder);
+        self.others.extend(self.turn.replace(identity).map(|turn| (turn, last)));
+        self.encoder = self.others.remove(&identity).unwrap_or_default();
+    }
+
+    fn rows(
+        &mut self,
+        outbox: &mut Outbox,
+        deliveries: &[Delivery],
+        scanned: Offset,
+        caught_up: bool,
+    ) {
+        if deliveries.is_empty() {
+            outbox.push(&Message::Progress { scanned, caught_up });
+        }
+        for (nth, delivery) in deliveries.iter().enumerate() {
+            let (Delivery { batch, offsets, times, marks, lease }, last) =
+                (delivery, nth + 1 == deliveries.len());
+            let (first, each) = match offsets {
+                Offsets::From(first) => (Some(*first), None),
+                Offsets::Each(each) => (None, Some(each.inner())),
+            };
+            let rows = Rows {
+                head: self.encoder.head(batch),
+                first,
+                with_times: times.is_some(),
+                scanned: if last { scanned } else { delivery.end() },
+                caught_up: last && caught_up,
+                marks: *marks,
+                lease: *lease,
+            };
+            let times = times.as_ref().map(|times| times.inner());
+            outbox.push_rows(&Message::Rows(rows), &[Some(batch.body()), each, times]);
+        }
     }
 }

@@ -5,23 +5,29 @@ use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
-use tabletide_engine::{Publisher, Session};
+use tabletide_engine::{Publisher, Sender, Session};
 use tabletide_model::batch::Decoder;
-use tabletide_model::{Code, Error, Result, Subscribe, ensure, error};
-use tabletide_wire::{Answer, Call, Frame, Inbox, Message, Outbox, Publish, STREAMS};
+use tabletide_model::{
+    Code, Definition, Error, Follow, Result, Shape, Subject, Subscribe, ensure, error,
+};
+use tabletide_wire::{
+    Answer, BundleDecoder, Call, Frame, Inbox, Message, Outbox, Publish, STREAMS,
+};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::answer::{Owed, answer};
 use crate::deliver::deliver;
 use crate::link::{Link, Reader, Stream, lost, unexpected};
 use crate::server::Shared;
-use crate::{push, query};
+use crate::{push, query, share};
 
 /// Answers that a connection may be owed before it is no longer read.
 const OWED: usize = 1024;
 
 /// What a publisher may add before others have a turn, so that subscribers find it still in cache.
 const TURN_BYTES: usize = 2 << 20;
+/// Routing messages takes about this much longer than publishing their bytes.
+const BUNDLE_WEIGHT: usize = 8;
 
 pub(crate) struct Caller {
     /// How `status` names it.
@@ -36,12 +42,16 @@ struct Door {
     caller: Caller,
     session: Session,
     streams: HashMap<u32, (Publisher, Decoder)>,
+    sender: Sender,
+    bundles: BundleDecoder,
 }
 
 /// What a connection is given over to, once it is done with calls and publishes.
 enum Purpose {
     Subscribe(Box<Subscribe>),
+    Follow(Box<Follow>),
     Query(query::Request),
+    Share(Box<(Subject, Definition, Shape)>),
 }
 
 pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Caller) {
@@ -51,19 +61,28 @@ pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Call
     };
     let served = async {
         let mut door = Door::open(shared.clone(), &mut link.reader, caller).await?;
-        match door.run(&mut link).await? {
+        let (purpose, session) = (door.run(&mut link).await?, &door.session);
+        let server = format!("{}:{}", door.caller.dialled, shared.alias);
+        let (subscription, answer) = match purpose {
             Purpose::Subscribe(request) => {
-                let opening = door.session.subscribe(*request);
-                let (subscription, opened) = link.writer.waiting(pin!(opening)).await??;
-                let server = format!("{}:{}", door.caller.dialled, shared.alias);
-                let answer = Answer::Subscribed(opened, server);
-                link.writer.outbox.push(&Message::Answer(Ok(answer.into())));
-                Ok(Some((subscription, door.session)))
+                let (subscription, opened) =
+                    link.writer.waiting(Box::pin(session.subscribe(*request))).await??;
+                (subscription, Answer::Subscribed(opened, server))
+            }
+            Purpose::Follow(request) => {
+                let (subscription, places) =
+                    link.writer.waiting(Box::pin(session.follow(*request))).await??;
+                (subscription, Answer::Places(places, server))
             }
             Purpose::Query(request) => {
-                query::run(&mut link, &door.session, request).await.map(|()| None)
+                return query::run(&mut link, session, request).await.map(|()| None);
             }
-        }
+            Purpose::Share(request) => {
+                return share::run(&mut link, session, *request).await.map(|()| None);
+            }
+        };
+        link.writer.outbox.push(&Message::Answer(Ok(answer.into())));
+        Ok(Some((subscription, door.session)))
     };
     match served.await {
         Ok(Some((subscription, _session))) => {
@@ -89,7 +108,8 @@ impl Door {
             }
             _ => return Err(unexpected()),
         };
-        Ok(Self { shared, caller, session, streams: HashMap::new() })
+        let (sender, bundles) = (session.sender(), BundleDecoder::default());
+        Ok(Self { shared, caller, session, streams: HashMap::new(), sender, bundles })
     }
 
     /// Serves calls and publishes until the connection is given a purpose, or ends.
@@ -126,10 +146,6 @@ impl Door {
                     let ticket = publisher.publish(batch, origin, retry_from);
                     place.send(Owed::Ack { ticket, unhurried });
                     publisher.room().await;
-                    if unread == 0 {
-                        unread = TURN_BYTES;
-                        tokio::task::yield_now().await;
-                    }
                 }
                 Message::Hurry => place.send(Owed::Hurry),
                 Message::Call(call) => {
@@ -137,11 +153,24 @@ impl Door {
                     place.send(Owed::Answer(answer));
                     let _ = reply.send(Box::pin(self.call(*call)).await);
                 }
+                Message::Bundle(head) => {
+                    let (bundle, (reply, answer)) =
+                        (self.bundles.bundle(head, payload)?, oneshot::channel());
+                    place.send(Owed::Answer(answer));
+                    let _ = reply.send(self.sender.send(&bundle).await.map(Answer::Sent));
+                    unread = unread.saturating_sub(BUNDLE_WEIGHT * bundle.batch.body().len());
+                }
+                Message::Follow(request) => return Ok(Purpose::Follow(request)),
+                Message::Share(request) => return Ok(Purpose::Share(request)),
                 Message::Subscribe(request) => return Ok(Purpose::Subscribe(request)),
                 Message::Query { text, parameters } => {
                     return Ok(Purpose::Query(query::Request { text, parameters, payload }));
                 }
                 _ => return Err(unexpected()),
+            }
+            if unread == 0 {
+                unread = TURN_BYTES;
+                tokio::task::yield_now().await;
             }
         }
     }
@@ -170,6 +199,9 @@ impl Door {
                 let (publisher, opened) = session.publisher(request).await?;
                 self.streams.insert(stream, (publisher, Decoder::default()));
                 Ok(Answer::Writer(opened))
+            }
+            Call::Repattern(request) => {
+                session.repattern(request).await.map(|places| Answer::Places(places, String::new()))
             }
             Call::Release(release) => session.release(release).await.map(done),
             Call::Unsubscribe { subject, action, remove_offset } => {

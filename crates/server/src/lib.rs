@@ -23,6 +23,7 @@ mod link;
 mod push;
 mod query;
 mod server;
+mod share;
 
 pub use config::Config;
 pub use push::Allowed;

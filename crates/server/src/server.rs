@@ -69,6 +69,7 @@ impl Server {
     /// Recovers the tables, and takes up the pushes that were running.
     pub fn open(mut config: Config) -> Result<Self> {
         config.engine.sql = Some(Arc::new(tabletide_query::Queries::new(config.query)));
+        config.engine.planner = Some(Arc::new(tabletide_graph::Views::default()));
         check_name("alias", &config.alias, "-.")?;
         let shared = Arc::new(Shared {
             engine: Engine::open(config.engine)?,
@@ -86,6 +87,7 @@ impl Server {
             .map_err(|e| error!(Io, "cannot start the server's threads: {e}"))?;
         let entered = runtime.enter();
         shared.engine.pushes().into_iter().for_each(|found| push::resume(found, &shared));
+        tokio::spawn(tell_time(shared.clone()));
         drop(entered);
         Ok(Self { runtime: Some(runtime), shared })
     }
@@ -118,6 +120,15 @@ impl Drop for Server {
         // A runtime cannot be dropped by a thread that is running another.
         let runtime = self.runtime.take();
         std::thread::scope(|scope| drop(scope.spawn(|| drop(runtime))));
+    }
+}
+
+async fn tell_time(shared: Arc<Shared>) {
+    let mut seconds = tokio::time::interval(Duration::from_secs(1));
+    seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+    loop {
+        seconds.tick().await;
+        shared.engine.tell_time();
     }
 }
 

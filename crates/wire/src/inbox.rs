@@ -1,6 +1,6 @@
 //! Cuts received bytes into frames.
 
-use arrow_buffer::Buffer;
+use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
 use bytes::{Buf, BytesMut};
 use tabletide_model::{Result, ensure, error, limits};
 
@@ -18,6 +18,18 @@ pub struct Frame {
     pub message: Message,
     /// Its rows, if it has any.
     pub payload: Option<Buffer>,
+}
+
+/// Cuts `count` eight-byte values off the end of a payload, which framing has aligned.
+pub fn take_last<T: ArrowNativeType>(
+    payload: &mut Buffer,
+    count: usize,
+) -> Result<ScalarBuffer<T>> {
+    let rest = payload.len().checked_sub(8 * count);
+    let rest = rest.ok_or_else(|| error!(Protocol, "a frame is shorter than its rows need"))?;
+    let values = payload.slice(rest).into();
+    *payload = payload.slice_with_length(0, rest);
+    Ok(values)
 }
 
 /// Received bytes that are not yet frames.

@@ -4,14 +4,16 @@
 //! `u32`s, the lengths of its [`Message`] and of its payload, and then those two. Both lengths are
 //! multiples of eight, so that columns arrive aligned and are used where they lie.
 
+mod bundles;
 mod inbox;
 mod message;
 mod outbox;
 
 use std::time::Duration;
 
-pub use inbox::{Frame, Inbox};
-pub use message::{Answer, Call, Message, Publish, Rows};
+pub use bundles::{BundleDecoder, BundleEncoder, BundleHead};
+pub use inbox::{Frame, Inbox, take_last};
+pub use message::{Answer, Call, Cycle, Message, Publish, Rows};
 pub use outbox::Outbox;
 
 /// The first bytes on a connection. The last is the protocol's version.

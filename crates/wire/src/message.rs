@@ -5,10 +5,12 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use tabletide_model::batch::Head;
 use tabletide_model::{
-    Ack, Column, Definition, Endpoint, Error, Identity, Offset, OpenWriter, Origin, Position,
-    PublishTable, Release, Result, Schema, Status, Subject, Subscribe, Subscribed, TableInfo,
-    WriterOpened,
+    Ack, Column, Definition, Endpoint, Error, Follow, Identity, Lease, Marks, Offset, OpenWriter,
+    Origin, Place, Position, PublishTable, Release, Repattern, Report, Result, Schema, Shape,
+    Status, Subject, Subscribe, Subscribed, TableInfo, WriterOpened,
 };
+
+use crate::BundleHead;
 
 /// The head of a frame.
 ///
@@ -23,6 +25,11 @@ pub enum Message {
     Rows(Rows),
     /// To a `Query`. The payloads of these, end to end, are an Arrow IPC stream.
     Results,
+    /// From a sender, or to a subscriber. The payload is the batch's body.
+    Bundle(BundleHead),
+    /// From a client that shares a table. The payload is a batch's body, then any ids of its rows,
+    /// then the ids of those that are removed.
+    Cycle(Cycle),
     /// A client's first message.
     Hello {
         /// The project of everything that follows.
@@ -30,7 +37,7 @@ pub enum Message {
     },
     /// From a client.
     Call(Box<Call>),
-    /// To a `Call` or a `Subscribe`.
+    /// To a `Call`, a `Bundle`, or what gives a connection its purpose.
     Answer(Result<Box<Answer>>),
     /// To a `Publish`.
     Ack(Result<Ack>),
@@ -45,11 +52,12 @@ pub enum Message {
     },
     /// To a subscriber: these rows were trimmed before they could be sent.
     Gap(Range<Offset>),
-    /// From a subscriber: every row before this offset has been processed.
-    Processed(Offset),
+    /// From a subscriber, about one of its tables or about its messages.
+    Report(Identity, Report),
     /// The sender is alive.
     Heartbeat,
-    /// The last message of a subscription or a connection, with the reason if it failed.
+    /// The last message of a subscription or a connection, with the reason if it failed. A
+    /// subscriber that sends it waits for the connection to be cut, which follows its saving.
     End(Option<Error>),
     /// A server's first message to a receiver.
     Offer {
@@ -69,12 +77,25 @@ pub enum Message {
         /// One row of values for `$1`, `$2`…, whose body is the payload.
         parameters: Option<Box<(Schema, Head)>>,
     },
+    /// From a client, to subscribe by pattern.
+    Follow(Box<Follow>),
+    /// To such a subscriber: it has come to follow a table, which later rows and gaps are of.
+    Followed(Box<Subscribed>),
+    /// Later rows and gaps are of this table.
+    Turn(Identity),
+    /// It follows this table no more; and whether its position there is of no more use.
+    Unfollowed(Identity, bool),
+    /// Something that meets its patterns will not be delivered.
+    Notice(Error),
+    /// From a client. The connection then carries the table's cycles. `Hurry` is answered once
+    /// those before it have been taken in.
+    Share(Box<(Subject, Definition, Shape)>),
 }
 
 impl Message {
     /// Whether an encoded message is one of those that carry rows, and so may be large.
     pub(crate) fn may_be_large(first_byte: u8) -> bool {
-        first_byte <= 2
+        first_byte <= 4
     }
 }
 
@@ -93,6 +114,19 @@ pub struct Publish {
     pub head: Head,
 }
 
+/// A cycle of a shared table, or a part of one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Cycle {
+    /// The batch's head.
+    pub head: Head,
+    /// Whether the payload has an id for each row.
+    pub with_ids: bool,
+    /// How many rows are removed.
+    pub removed: u32,
+    /// Whether it is the last part.
+    pub last: bool,
+}
+
 /// A delivery.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Rows {
@@ -106,6 +140,10 @@ pub struct Rows {
     pub scanned: Offset,
     /// Whether the table had no more.
     pub caught_up: bool,
+    /// What the rows do to their table.
+    pub marks: Marks,
+    /// The terms on which a member of a group has them.
+    pub lease: Option<Lease>,
 }
 
 /// A request. Each is the session method of the same name.
@@ -123,6 +161,7 @@ pub enum Call {
     Unsubscribe { subject: Subject, action: Option<String>, remove_offset: bool },
     PublishTable(PublishTable),
     StopPublishTable { receiver: Endpoint, subject: Subject, action: Option<String> },
+    Repattern(Repattern),
 }
 
 /// What a request gives.
@@ -136,4 +175,8 @@ pub enum Answer {
     Writer(WriterOpened),
     /// With the server's own part of the subscription's topic: `host:port:alias`.
     Subscribed(Subscribed, String),
+    /// Where a subscription by pattern starts in each table, and the same part of its topic.
+    Places(Vec<Place>, String),
+    /// How many copies of a bundle's messages were given to subscribers.
+    Sent(u64),
 }

@@ -33,6 +33,11 @@ impl Outbox {
         self.own.is_empty()
     }
 
+    /// How many bytes wait, or a few more.
+    pub fn bytes(&self) -> usize {
+        self.own.len() + self.shared.iter().map(|(_, part)| part.len()).sum::<usize>()
+    }
+
     /// Adds a frame without a payload.
     pub fn push(&mut self, message: &Message) {
         self.push_rows(message, &[]);

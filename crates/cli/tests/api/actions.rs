@@ -56,13 +56,13 @@ fn seek_moves_the_rows_and_the_position() {
     let rig = Rig::filled(10);
     let mut subscription = rig.client.subscribe("t", action()).unwrap();
     let before = next(&mut subscription);
-    subscription.seek(4);
+    subscription.seek(4).unwrap();
     before.ack();
     expect(&mut subscription, 4..10);
-    subscription.seek(12);
+    subscription.seek(12).unwrap();
     rig.add(10..14);
     expect(&mut subscription, 12..14);
-    subscription.seek(1);
+    subscription.seek(1).unwrap();
     subscription.close().unwrap();
     assert_eq!(rig.saved("a"), Some(1));
 }

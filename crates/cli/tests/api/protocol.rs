@@ -124,13 +124,17 @@ fn mutate(mut bytes: Vec<u8>, random: &mut Rng) -> Vec<u8> {
 
 /// Valid frames about the table `all`. None of them makes the server dial.
 fn requests() -> Vec<Vec<u8>> {
-    let subject = || "all".parse().unwrap();
+    let subject = || "all".parse::<tabletide_model::Subject>().unwrap();
     let subscribe = |filter| {
         let columns = Some(vec!["symbol".into(), "int8".into()]);
-        let selection =
-            Selection { where_: None, filter: Some(filter), columns, since: Some(0.into()), until: None };
+        let selection = Selection {
+            where_: None,
+            filter: Some(filter),
+            columns,
+            since: Some(0.into()),
+            until: None,
+        };
         let request = Subscribe {
-            subject: subject(),
             action: Some("a".into()),
             start: Start::At(1),
             stop: Stop::At(9),
@@ -138,10 +142,19 @@ fn requests() -> Vec<Vec<u8>> {
             selection,
             with_times: true,
             subscriber: 1,
-            resume: None,
+            ..Subscribe::from(subject())
         };
-        [frame(&Message::Subscribe(request.into()), None), frame(&Message::Processed(2), None)]
-            .concat()
+        [
+            frame(&Message::Subscribe(request.into()), None),
+            frame(
+                &Message::Report(
+                    tabletide_model::Identity(1),
+                    tabletide_model::Report::Processed(2),
+                ),
+                None,
+            ),
+        ]
+        .concat()
     };
     let definition = every_type().0.time_column("date").dedupe_on(&["uuid"]);
     vec![

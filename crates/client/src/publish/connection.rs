@@ -8,12 +8,14 @@ use tabletide_wire::{Message, STREAMS};
 
 use super::stream::{self, Stream};
 use crate::link::{Backoff, Link, is_lost, unexpected};
+use crate::send::Bundler;
 use crate::{Client, interrupt};
 
 const MOMENT: Duration = Duration::from_millis(5);
 
 pub(crate) struct Connection {
     pub(crate) link: Link,
+    pub(crate) bundler: Bundler,
     /// When a publish last began on it.
     published: Option<Instant>,
     /// By table, as the caller spells it.
@@ -34,7 +36,7 @@ struct Attempt<'a> {
 
 impl Connection {
     pub(crate) fn new(link: Link) -> Self {
-        Self { link, published: None, streams: HashMap::default() }
+        Self { link, bundler: Bundler::default(), published: None, streams: HashMap::default() }
     }
 
     /// Whether it is worth trying. A publish, which is safe to repeat, gives the time `now`, and is

@@ -1,27 +1,60 @@
 //! Turns the frames of one subscription or push into deliveries, across any number of links.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_buffer::{ArrowNativeType, Buffer, ScalarBuffer};
+use arrow_buffer::Buffer;
+use foldhash::{HashMap, HashSet};
 use tabletide_model::batch::Decoder;
-use tabletide_model::{Error, Offset, Position, Result, Schema, Subject, Subscribed, error};
-use tabletide_wire::{Frame, Message, Rows};
+use tabletide_model::{
+    Error, Identity, Offset, Place, Position, Result, Schema, Shape, Stop, Subject, Subscribed,
+    error,
+};
+use tabletide_wire::{Answer, Frame, Message, Rows, take_last};
 
+use super::messages::Messages;
+use super::uplink::{Receipt, Terms};
 use super::{Delivery, Offsets, Uplink};
 use crate::link::{Link, lost, unexpected};
 
-pub(super) struct Feed {
+/// One table of a subscription.
+pub(super) struct Lane {
     pub(super) subject: Arc<Subject>,
-    action: Option<Arc<str>>,
     pub(super) schema: Schema,
+    pub(super) shape: Shape,
     /// After the last row that was delivered: where to resume.
     pub(super) next: Position,
+    stop: Stop,
     pub(super) caught_up: bool,
-    pub(super) uplink: Arc<Uplink>,
+    pub(super) has_ids: bool,
     /// Whether the server saves a position, and so wants acknowledgements.
     saved: bool,
+    followed: bool,
     decoder: Decoder,
+}
+
+/// What a feed needs to know of its subscription.
+#[derive(Default)]
+pub(super) struct Manner {
+    pub(super) action: Option<Arc<str>>,
+    /// Whether its position is saved by what it acknowledges.
+    pub(super) saved: bool,
+    pub(super) conflate: bool,
+    pub(super) by_pattern: bool,
+    pub(super) gather_messages: bool,
+}
+
+pub(super) struct Feed {
+    manner: Manner,
+    /// The table whose turn it is, and the others.
+    pub(super) lane: Lane,
+    others: HashMap<Identity, Lane>,
+    pub(super) messages: Messages,
+    notices: VecDeque<Error>,
+    /// Conflated tables whose last changes have been delivered.
+    drained: Vec<Identity>,
+    pub(super) uplink: Arc<Uplink>,
 }
 
 pub(super) fn gap(subject: &Subject, offsets: Range<Offset>) -> Error {
@@ -30,23 +63,79 @@ pub(super) fn gap(subject: &Subject, offsets: Range<Offset>) -> Error {
         .with_offsets(offsets)
 }
 
-impl Feed {
-    pub(super) fn new(opened: &Subscribed, action: Option<&str>, saved: bool) -> Result<Self> {
-        Ok(Self {
-            subject: opened.subject.clone().into(),
-            action: action.map(Into::into),
-            schema: opened.schema.clone(),
-            next: opened.start,
+impl Lane {
+    fn new(
+        Subscribed { subject, schema, start, stop, shape, has_ids, .. }: Subscribed,
+        saved: bool,
+    ) -> Self {
+        let (subject, decoder) = (subject.into(), Decoder::default());
+        let saved = saved && shape == Shape::Append && !has_ids;
+        let followed = start.identity != Identity::MESSAGES;
+        Self {
+            subject,
+            schema,
+            shape,
+            next: start,
+            stop,
             caught_up: false,
-            uplink: Uplink::new(opened.start.offset)?,
+            has_ids,
             saved,
-            decoder: Decoder::default(),
-        })
+            followed,
+            decoder,
+        }
+    }
+}
+
+impl Feed {
+    /// Under a pattern, `opened` only stands in until there is a table.
+    pub(super) fn new(opened: &Subscribed, manner: Manner) -> Result<Self> {
+        let (lane, uplink) =
+            (Lane::new(opened.clone(), manner.saved && !manner.by_pattern), Uplink::new()?);
+        if lane.saved {
+            uplink.set(lane.next.identity, lane.next.offset);
+        }
+        let (others, messages, notices, drained) = Default::default();
+        Ok(Self { manner, lane, others, messages, notices, drained, uplink })
     }
 
     pub(super) fn attach(&mut self, link: &Link) {
-        self.decoder = Decoder::default();
+        self.others
+            .values_mut()
+            .chain([&mut self.lane])
+            .for_each(|lane| lane.decoder = Decoder::default());
+        self.messages.relink();
+        self.drained.clear();
         self.uplink.attach(Some(link.socket.clone()));
+    }
+
+    fn lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.others
+            .values()
+            .chain([&self.lane])
+            .filter(|lane| lane.next.identity != Identity::MESSAGES)
+    }
+
+    pub(super) fn places(&self) -> impl Iterator<Item = Place> {
+        self.lanes().map(|lane| Place { position: lane.next, stop: lane.stop })
+    }
+
+    pub(super) fn caught_up(&self) -> bool {
+        self.lanes().all(|lane| lane.caught_up || !lane.followed)
+    }
+
+    /// What an earlier frame has left to deliver.
+    #[inline]
+    pub(super) fn pending(&mut self) -> Result<Option<Delivery>> {
+        if let Some(notice) = self.notices.pop_front() {
+            return Err(notice);
+        }
+        self.messages.next(&self.uplink, self.manner.gather_messages)
+    }
+
+    /// Tells the server what it needs to know before the subscriber waits for it.
+    pub(super) fn before_waiting(&mut self) {
+        self.drained.drain(..).for_each(|table| self.uplink.ask_for_more(table));
+        self.uplink.report();
     }
 
     /// Takes one frame from `link`. A gap is an error after which the feed goes on; its end is
@@ -58,64 +147,138 @@ impl Feed {
     ) -> Result<Option<Delivery>> {
         match message {
             // The server cuts the link on an unsubscribe, to get ahead of the rows queued in it.
-            Message::Rows(_) if link.socket.is_cut() => Err(lost("the server cut it")),
-            Message::Rows(rows) => self.delivery(&rows, payload.ok_or_else(unexpected)?).map(Some),
+            Message::Rows(_) if !self.manner.by_pattern && link.socket.is_cut() => {
+                return Err(lost("the server cut it"));
+            }
+            Message::Rows(rows) => return self.delivery(&rows, payload.ok_or_else(unexpected)?),
+            Message::Bundle(head) => self.messages.take(head, payload)?,
             Message::Progress { scanned, caught_up } => {
-                self.pass(scanned);
-                self.caught_up = caught_up;
-                Ok(None)
+                (self.lane.next.offset, self.lane.caught_up) = (scanned, caught_up);
+                if self.lane.saved {
+                    self.uplink.pass(self.lane.next.identity, scanned);
+                }
             }
             Message::Gap(offsets) => {
-                self.next.offset = offsets.end;
-                Err(gap(&self.subject, offsets))
+                self.lane.next.offset = offsets.end;
+                return Err(gap(&self.lane.subject, offsets));
             }
-            Message::End(error) => Err(error.unwrap_or_else(|| self.ended())),
-            Message::Answer(answer) => answer.map(|_| None),
-            Message::Heartbeat => Ok(None),
-            _ => Err(unexpected()),
+            Message::Turn(table) => {
+                let lane = self.others.remove(&table).ok_or_else(unexpected)?;
+                self.turn_to(lane);
+            }
+            Message::Followed(opened) => self.follow(*opened),
+            Message::Unfollowed(table, forget) => self.unfollow(table, forget),
+            Message::Notice(notice) => return Err(notice),
+            Message::End(error) => return Err(error.unwrap_or_else(|| self.ended())),
+            Message::Answer(answer) => {
+                if let Answer::Places(places, _) = *answer? {
+                    self.resumed(&places);
+                }
+            }
+            Message::Heartbeat => {}
+            _ => return Err(unexpected()),
+        }
+        Ok(None)
+    }
+
+    fn turn_to(&mut self, lane: Lane) {
+        let last = std::mem::replace(&mut self.lane, lane);
+        if ![Identity::MESSAGES, self.lane.next.identity].contains(&last.next.identity) {
+            self.others.insert(last.next.identity, last);
+        }
+    }
+
+    fn follow(&mut self, opened: Subscribed) {
+        let start = opened.start;
+        let known = self.others.remove(&start.identity).map_or(self.lane.next, |lane| lane.next);
+        self.turn_to(Lane::new(opened, self.manner.saved));
+        if self.lane.saved && known != start {
+            self.uplink.set(start.identity, start.offset);
+        }
+    }
+
+    fn unfollow(&mut self, table: Identity, forget: bool) {
+        let is_current = self.lane.next.identity == table;
+        let lane = if is_current { Some(&mut self.lane) } else { self.others.get_mut(&table) };
+        lane.into_iter().for_each(|lane| lane.followed = false);
+        if forget {
+            self.others.remove(&table);
+            self.uplink.forget(table);
+            self.lane.next.identity =
+                if is_current { Identity::MESSAGES } else { self.lane.next.identity };
+        }
+    }
+
+    /// Says what a subscription by pattern may have missed while its link was lost.
+    fn resumed(&mut self, places: &[Place]) {
+        if self.messages.any_came || self.lanes().next().is_none() {
+            self.notices.push_back(error!(
+                Gap,
+                "the connection was lost, and with it any messages sent meanwhile"
+            ));
+        }
+        let still: HashSet<_> = places.iter().map(|place| place.position.identity).collect();
+        let gone =
+            self.lanes().filter(|lane| lane.followed && !still.contains(&lane.next.identity));
+        for (subject, Position { identity, offset }) in
+            gone.map(|l| (l.subject.clone(), l.next)).collect::<Vec<_>>()
+        {
+            self.unfollow(identity, false);
+            self.notices.push_back(error!(
+                Gap,
+                "{subject} was dropped or emptied while the connection was lost, with any rows from \
+                 offset {offset} on"
+            ));
         }
     }
 
     pub(super) fn ended(&self) -> Error {
-        error!(Closed, "the subscription to {} has ended", self.subject)
-    }
-
-    fn pass(&mut self, scanned: Offset) {
-        self.next.offset = scanned;
-        if self.saved {
-            self.uplink.pass(scanned);
+        match self.manner.by_pattern {
+            true => error!(Closed, "the subscription has ended"),
+            false => error!(Closed, "the subscription to {} has ended", self.lane.subject),
         }
     }
 
-    fn delivery(&mut self, rows: &Rows, mut payload: Buffer) -> Result<Delivery> {
-        let count = rows.head.rows as usize;
+    fn delivery(&mut self, rows: &Rows, mut payload: Buffer) -> Result<Option<Delivery>> {
+        let (lane, count) = (&mut self.lane, rows.head.rows as usize);
         let times = rows.with_times.then(|| take_last(&mut payload, count)).transpose()?;
-        let offsets = match rows.first {
-            Some(first) => Offsets::Range(first..first.saturating_add(count as u64)),
-            None => Offsets::Each(take_last(&mut payload, count)?),
+        let (offsets, ids) = match rows.first {
+            Some(_) if lane.has_ids => (Offsets::None, Some(Vec::new().into())),
+            None if lane.has_ids => (Offsets::None, Some(take_last(&mut payload, count)?)),
+            Some(first) => (Offsets::Range(first..first.saturating_add(count as u64)), None),
+            None => (Offsets::Each(take_last(&mut payload, count)?), None),
         };
-        let data = self.decoder.batch(&rows.head, payload)?.to_arrow(&self.schema)?;
-        (self.next.offset, self.caught_up) = (rows.scanned, rows.caught_up);
-        let receipt = self.saved.then(|| {
-            let number = self.uplink.deliver(rows.scanned);
-            (self.uplink.clone(), number..number + 1)
-        });
-        let (subject, action) = (self.subject.clone(), self.action.clone());
-        Ok(Delivery { subject, action, data, offsets, times, caught_up: rows.caught_up, receipt })
+        let data = lane.decoder.batch(&rows.head, payload)?.to_arrow(&lane.schema)?;
+        (lane.next.offset, lane.caught_up) = (rows.scanned, rows.caught_up);
+        let table = lane.next.identity;
+        if self.manner.conflate && lane.has_ids && rows.marks.ends_cycle {
+            self.drained.push(table);
+        }
+        let receipt = match rows.lease {
+            Some(lease) => self.uplink.take(table, lease, 1),
+            None if lane.saved => Some(self.uplink.deliver(table, rows.scanned)),
+            None => Some(Receipt { table, numbers: 0..0, terms: Terms::Free }),
+        };
+        Ok(receipt.map(|receipt| Delivery {
+            subject: lane.subject.clone(),
+            action: self.manner.action.clone(),
+            data,
+            offsets,
+            ids,
+            times,
+            subjects: None,
+            kind: rows.marks.kind,
+            attempt: rows.lease.map_or(1, |lease| lease.attempt),
+            caught_up: rows.caught_up,
+            starts_again: rows.marks.starts_again,
+            ends_cycle: rows.marks.ends_cycle,
+            receipt: Some((self.uplink.clone(), receipt)),
+        }))
     }
-}
-
-/// Cuts `count` eight-byte values off the end of a payload, which framing has aligned.
-fn take_last<T: ArrowNativeType>(payload: &mut Buffer, count: usize) -> Result<ScalarBuffer<T>> {
-    let rest = payload.len().checked_sub(8 * count).ok_or_else(unexpected)?;
-    let values = payload.slice(rest).into();
-    *payload = payload.slice_with_length(0, rest);
-    Ok(values)
 }
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        self.uplink.report();
-        self.uplink.attach(None);
+        self.uplink.end();
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tabletide_model::{Code, Offset, Result, error};
 
-use super::{Control, Delivery, Subscription};
+use super::{Control, Delivery, Patterns, Subscription};
 
 /// How often rows that are due look whether a lost link is back.
 const RECHECK: Duration = Duration::from_millis(50);
@@ -40,8 +40,8 @@ impl Handler {
         Self { throttle, ..self }
     }
 
-    /// Is told of rows that were trimmed before they were delivered. Without it, a gap ends the
-    /// subscription with an error.
+    /// Is told of rows that were trimmed before they were delivered, and with an empty range of
+    /// any other gap. Without it, a gap ends the subscription with an error.
     pub fn on_gap(self, function: impl FnMut(Range<Offset>) + Send + 'static) -> Self {
         Self { on_gap: Some(Box::new(function)), ..self }
     }
@@ -59,32 +59,39 @@ impl Handler {
         let auto_ack = std::mem::replace(&mut subscription.auto_ack, false);
         let control = subscription.control().clone();
         let (mut parts, mut rows, mut last_call) = (Vec::new(), 0, Instant::now());
+        let mut call = |parts: &mut Vec<Delivery>| {
+            let delivery = Delivery::join(std::mem::take(parts))?;
+            let handled = control.handle(|| {
+                (self.on_delivery)(&delivery)?;
+                auto_ack.then(|| delivery.ack());
+                Ok::<_, Failure>(())
+            });
+            handled.transpose().map_err(|e| error!(Handler, "the handler failed: {e}"))?;
+            Ok::<_, tabletide_model::Error>((0, Instant::now()))
+        };
         loop {
             let due = last_call.checked_add(self.throttle);
-            let again =
-                Instant::now().checked_add(RECHECK).filter(|_| !subscription.is_connected());
-            let received = subscription.receive(again.or(due).filter(|_| rows > 0));
-            if let Ok(Some(delivery)) = &received {
-                rows += delivery.rows();
-                parts.push(delivery.clone());
-            }
-            let error = received.err();
+            let again = (!subscription.is_connected()).then(|| Instant::now() + RECHECK);
+            let error = match subscription.receive(again.or(due).filter(|_| !parts.is_empty())) {
+                Ok(Some(delivery)) => {
+                    if parts.last().is_some_and(|last| !delivery.joins(last)) {
+                        (rows, last_call) = call(&mut parts)?;
+                    }
+                    rows += delivery.rows();
+                    parts.push(delivery);
+                    None
+                }
+                other => other.err(),
+            };
             let is_due = rows >= self.batch_size || due.is_some_and(|due| Instant::now() >= due);
             // A lost link may turn out to be an unsubscribe, which drops the rows held here.
-            if rows > 0 && (is_due || error.is_some()) && subscription.is_connected() {
-                let delivery = Delivery::join(std::mem::take(&mut parts))?;
-                let handled = control.handle(|| {
-                    (self.on_delivery)(&delivery)?;
-                    auto_ack.then(|| delivery.ack());
-                    Ok::<_, Failure>(())
-                });
-                handled.transpose().map_err(|e| error!(Handler, "the handler failed: {e}"))?;
-                (rows, last_call) = (0, Instant::now());
+            if !parts.is_empty() && (is_due || error.is_some()) && subscription.is_connected() {
+                (rows, last_call) = call(&mut parts)?;
             }
             let Some(error) = error else { continue };
             match (error.code(), error.offsets(), &mut self.on_gap) {
-                (Code::Gap, Some(offsets), Some(on_gap)) => {
-                    control.handle(|| on_gap(offsets)).unwrap_or_default()
+                (Code::Gap, offsets, Some(on_gap)) => {
+                    control.handle(|| on_gap(offsets.unwrap_or_default())).unwrap_or_default()
                 }
                 (Code::Closed, ..) => return Ok(()),
                 _ => return Err(error),
@@ -111,6 +118,11 @@ impl Handling {
     /// The subscription's name: `host:port:alias/table/action`.
     pub fn topic(&self) -> &str {
         &self.topic
+    }
+
+    /// A way to change its patterns.
+    pub fn patterns(&self) -> Patterns {
+        Patterns(self.control.clone())
     }
 
     /// Whether it has ended, so that [`wait`](Self::wait) will return at once.

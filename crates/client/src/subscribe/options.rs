@@ -1,6 +1,6 @@
 //! The optional arguments of a subscription.
 
-use tabletide_model::{Filter, Selection, Start, Stop, Time};
+use tabletide_model::{Filter, Group, Selection, Start, Stop, Subject, Subscribe, Time};
 
 /// What to subscribe to, and how. By default: every new row and column, with no saved position.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +13,10 @@ pub struct SubscribeOptions {
     pub(super) with_times: bool,
     pub(super) manual_ack: bool,
     pub(super) no_reconnect: bool,
+    pub(super) group: Option<Group>,
+    pub(super) conflate: bool,
+    pub(super) no_load_balancing: bool,
+    pub(super) gather_messages: bool,
 }
 
 impl From<Start> for SubscribeOptions {
@@ -91,7 +95,48 @@ impl SubscribeOptions {
         Self { no_reconnect: !reconnect, ..self }
     }
 
-    pub(super) fn real_start(&self) -> Start {
+    /// Shares each table's rows with the other members of a group, over one saved position. Give
+    /// its name, or a [`Group`] with settings.
+    pub fn group(self, group: impl Into<Group>) -> Self {
+        Self { group: Some(group.into()), ..self }
+    }
+
+    /// On a view that has a key, gives each row's latest value rather than every change.
+    pub fn conflate(self, conflate: bool) -> Self {
+        Self { conflate, ..self }
+    }
+
+    /// Whether it is in the pool for balanced messages, as it is by default. If not, it gets every
+    /// one, besides the member that is chosen.
+    pub fn load_balancing(self, load_balancing: bool) -> Self {
+        Self { no_load_balancing: !load_balancing, ..self }
+    }
+
+    /// Gives one-row messages that arrive together as one delivery, which costs far less for each.
+    /// [`Delivery::subjects`](crate::Delivery::subjects) then has each row's subject.
+    pub fn gather_messages(self, gather_messages: bool) -> Self {
+        Self { gather_messages, ..self }
+    }
+
+    pub(super) fn request(&self, subject: Subject, name: &str) -> Subscribe {
+        let Self { action, stop, reset_offset, selection, with_times, group, conflate, .. } =
+            self.clone();
+        let (start, name) = (self.real_start(), name.into());
+        Subscribe {
+            action,
+            start,
+            stop,
+            reset_offset,
+            selection,
+            with_times,
+            name,
+            group,
+            conflate,
+            ..subject.into()
+        }
+    }
+
+    fn real_start(&self) -> Start {
         let Selection { since, until, .. } = &self.selection;
         let of_the_past = self.stop != Stop::Never || since.is_some() || until.is_some();
         self.start.unwrap_or(if of_the_past { Start::Earliest } else { Start::Latest })

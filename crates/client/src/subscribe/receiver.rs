@@ -1,7 +1,6 @@
 //! The end that servers push tables to.
 
 use std::net::{SocketAddr, TcpListener};
-use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +9,8 @@ use foldhash::HashMap;
 use tabletide_model::{Code, Result, Subscribed, error};
 use tabletide_wire::{Answer, Frame, Inbox, Message, Outbox};
 
-use super::feed::{Feed, gap};
+use super::feed::{Feed, Manner, gap};
+use super::uplink::Receipt;
 use super::{Delivery, Uplink};
 use crate::Options;
 use crate::interrupt::{self, SLICE};
@@ -32,7 +32,7 @@ pub struct Receiver {
     feeds: HashMap<u64, Feed>,
     /// The link to look at first, so that a busy push does not starve the others.
     turn: usize,
-    last: Option<(Arc<Uplink>, Range<u64>)>,
+    last: Option<(Arc<Uplink>, Receipt)>,
 }
 
 struct Incoming {
@@ -74,8 +74,12 @@ impl Receiver {
     /// push, or its failure; the receiver goes on.
     pub fn poll(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
         let deadline = Instant::now().checked_add(timeout);
-        if let Some((uplink, numbers)) = self.last.take() {
-            uplink.acknowledge(numbers);
+        if let Some((uplink, receipt)) = self.last.take() {
+            uplink.acknowledge(&receipt);
+            if let Some(again) = uplink.refused() {
+                self.last.clone_from(&again.receipt);
+                return Ok(Some(again));
+            }
         }
         loop {
             // Each link, and then the listener, has a turn.
@@ -163,7 +167,7 @@ impl Receiver {
         }
         let Incoming { link, offer } = &mut self.links[nth];
         *offer = Some((push, action));
-        link.outbox.push(&Message::Accept(self.feeds.get(&push).map(|feed| feed.next)));
+        link.outbox.push(&Message::Accept(self.feeds.get(&push).map(|feed| feed.lane.next)));
         link.flush()
     }
 
@@ -179,8 +183,9 @@ impl Receiver {
                 self.links.iter().filter_map(|l| Some(l.offer.as_ref()?.0)).collect();
             self.feeds.retain(|push, _| connected.contains(push));
         }
-        let known = self.feeds.remove(&push).filter(|feed| feed.next == opened.start);
-        let feed = known.map_or_else(|| Feed::new(&opened, action, true), Ok)?;
+        let known = self.feeds.remove(&push).filter(|feed| feed.lane.next == opened.start);
+        let manner = Manner { action: action.map(Into::into), saved: true, ..Manner::default() };
+        let feed = known.map_or_else(|| Feed::new(&opened, manner), Ok)?;
         self.feeds.entry(push).or_insert(feed).attach(&self.links[nth].link);
         opened.skipped.map_or(Ok(()), |skipped| Err(gap(&opened.subject, skipped)))
     }

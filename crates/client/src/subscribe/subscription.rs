@@ -5,17 +5,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tabletide_model::{
-    Code, Error, Identity, Offset, Position, Result, Schema, Stop, Subject, Subscribe, Subscribed,
-    random_id,
+    Code, Error, Follow, Identity, Offset, Position, Result, Schema, Shape, Start, Stop, Subject,
+    Subscribe, Subscribed, ensure,
 };
 use tabletide_wire::{Answer, Message};
 
-use super::feed::Feed;
-use super::{Closer, Control, Delivery, SubscribeOptions};
+use super::feed::{Feed, Manner};
+use super::patterns::{self, Wanted};
+use super::uplink::{Receipt, Terms};
+use super::{Closer, Control, Delivery, Patterns, SubscribeOptions, command};
 use crate::link::{Backoff, Link, is_lost, is_passing, lost, unexpected};
 use crate::{Client, interrupt};
 
-/// The rows of one table, in order, with no gap that is not reported and no repeat.
+type OnCommand = Box<dyn FnMut(&str, Result<Vec<String>>) + Send>;
+
+/// The rows of one table, or of all tables and messages that meet some patterns. Each table's come
+/// in order, with no gap that is not reported and no repeat.
 ///
 /// It is also an iterator, which ends when the subscription does. Dropping it is like
 /// [`close`](Self::close), but cannot report an error.
@@ -28,64 +33,107 @@ pub struct Subscription {
     pub(super) auto_ack: bool,
     reconnect: bool,
     backoff: Backoff,
-    /// The deliveries that the next poll acknowledges.
-    last: Option<Range<u64>>,
+    /// What the next poll acknowledges.
+    last: Option<Receipt>,
     /// Why there will be no more.
     end: Option<Error>,
     /// Whether the link was lost, and the server has not taken the subscriber back.
     cut_off: bool,
     released: bool,
+    on_command: Option<OnCommand>,
 }
 
 /// Sends a request on a new link, without waiting for the answer.
-fn ask(mut link: Link, request: Subscribe) -> Result<Link> {
-    link.outbox.push(&Message::Subscribe(request.into()));
+fn ask(mut link: Link, request: &Message) -> Result<Link> {
+    link.outbox.push(request);
     link.flush().map(|()| link)
 }
 
-fn answer(link: &mut Link) -> Result<(Subscribed, String)> {
+fn answer(link: &mut Link) -> Result<Answer> {
     let Message::Answer(answer) = link.reply(None)? else { return Err(unexpected()) };
-    let Answer::Subscribed(opened, server) = *answer? else { return Err(unexpected()) };
-    Ok((opened, server))
+    answer.map(|answer| *answer)
 }
 
 impl Subscription {
+    /// A name that no table has is taken as the subject of messages, unless only a table would do.
     pub(crate) fn open(
         client: &Client,
         subject: Subject,
         options: SubscribeOptions,
     ) -> Result<Self> {
-        let start = options.real_start();
-        let SubscribeOptions { action, stop, reset_offset, selection, with_times, .. } = options;
-        let (subscriber, resume) = (random_id(), None);
-        let request = Subscribe {
-            subject,
-            action,
-            start,
-            stop,
-            reset_offset,
-            selection,
-            with_times,
-            subscriber,
-            resume,
+        let request = options.request(subject.clone(), &client.options().name);
+        let is_live =
+            request.suits_messages() && request.start == Start::Latest && request.action.is_none();
+        if !subject.is_pattern() {
+            match Self::open_table(client, request, &options) {
+                Err(error) if error.code() == Code::NoSuchTable && is_live => {}
+                other => return other,
+            }
+        }
+        Self::open_patterns(client, &[subject.as_str()], options)
+    }
+
+    pub(crate) fn open_table(
+        client: &Client,
+        request: Subscribe,
+        options: &SubscribeOptions,
+    ) -> Result<Self> {
+        let mut link = ask(client.dial()?, &Message::Subscribe(request.clone().into()))?;
+        let Answer::Subscribed(opened, server) = answer(&mut link)? else {
+            return Err(unexpected());
         };
-        let mut link = ask(client.dial()?, request.clone())?;
-        let (opened, server) = answer(&mut link)?;
-        let action = request.action.as_deref();
-        let mut feed = Feed::new(&opened, action, action.is_some())?;
-        feed.attach(&link);
-        let topic = format!(
-            "{server}{}{}",
-            opened.subject,
-            action.map_or(String::new(), |a| format!("/{a}"))
-        );
         let request = Subscribe { stop: opened.stop, ..request };
+        Self::new(client, (link, server), request, opened, None, options)
+    }
+
+    pub(crate) fn open_patterns(
+        client: &Client,
+        names: &[impl AsRef<str>],
+        options: SubscribeOptions,
+    ) -> Result<Self> {
+        let all = patterns::parse(names)?;
+        let subject = all.first().cloned().map_or_else(|| Subject::pattern("..."), Ok)?;
+        let each = options.request(subject.clone(), &client.options().name);
+        let patterns: Vec<_> =
+            all.into_iter().map(|pattern| (pattern, !options.no_load_balancing)).collect();
+        let mut wanted =
+            Wanted { patterns: patterns.iter().cloned().collect(), ..Wanted::default() };
+        let request = Follow { patterns, each: each.clone(), resume: None };
+        let mut link = ask(client.dial()?, &Message::Follow(request.into()))?;
+        let Answer::Places(places, server) = answer(&mut link)? else { return Err(unexpected()) };
+        wanted.begin(places);
+        let (schema, start) =
+            ("subject string".parse()?, Position { identity: Identity::MESSAGES, offset: 0 });
+        let (stop, shape) = (each.stop, Shape::Append);
+        let opened =
+            Subscribed { subject, schema, start, stop, skipped: None, shape, has_ids: false };
+        Self::new(client, (link, server), each, opened, Some(wanted), &options)
+    }
+
+    fn new(
+        client: &Client,
+        (link, server): (Link, String),
+        request: Subscribe,
+        opened: Subscribed,
+        wanted: Option<Wanted>,
+        options: &SubscribeOptions,
+    ) -> Result<Self> {
+        let manner = Manner {
+            action: request.saved_as().map(Into::into),
+            saved: request.action.is_some(),
+            conflate: request.conflate,
+            by_pattern: wanted.is_some(),
+            gather_messages: options.gather_messages,
+        };
+        let mut feed = Feed::new(&opened, manner)?;
+        feed.attach(&link);
+        let action = request.saved_as().map_or(String::new(), |action| format!("/{action}"));
         Ok(Self {
-            control: Arc::new(Control::new(client.clone(), request, feed.uplink.clone())),
+            topic: format!("{server}{}{action}", opened.subject),
+            control: Arc::new(Control::new(client.clone(), request, wanted, feed.uplink.clone())),
             feed,
             link: Some(link),
             opened,
-            topic,
             auto_ack: !options.manual_ack,
             reconnect: !options.no_reconnect,
             backoff: Backoff::default(),
@@ -93,6 +141,7 @@ impl Subscription {
             end: None,
             cut_off: false,
             released: false,
+            on_command: None,
         })
     }
 
@@ -105,9 +154,36 @@ impl Subscription {
         Closer(self.control.clone())
     }
 
-    /// The columns of every delivery.
+    /// A way to change its patterns, from any thread.
+    pub fn patterns(&self) -> Patterns {
+        Patterns(self.control.clone())
+    }
+
+    /// Whether it is to patterns and messages, rather than to one table. What is said below of its
+    /// table then holds for the one that it last heard of, and means nothing before that.
+    pub fn is_by_pattern(&self) -> bool {
+        self.control.wanted.is_some()
+    }
+
+    /// Is told of each CONTROL message that a poll meets: its command, and what that printed or
+    /// why it was refused.
+    pub fn on_command(&mut self, function: impl FnMut(&str, Result<Vec<String>>) + Send + 'static) {
+        self.on_command = Some(Box::new(function));
+    }
+
+    /// The columns of its table's deliveries.
     pub fn schema(&self) -> &Schema {
-        &self.feed.schema
+        &self.feed.lane.schema
+    }
+
+    /// How its table's rows come and go.
+    pub fn shape(&self) -> Shape {
+        self.feed.lane.shape
+    }
+
+    /// Whether its table's rows have ids in place of offsets, so that a snapshot comes first.
+    pub fn has_ids(&self) -> bool {
+        self.feed.lane.has_ids
     }
 
     /// Its name: `host:port:alias/table/action`.
@@ -132,12 +208,12 @@ impl Subscription {
 
     /// Every selected row before this offset has been delivered.
     pub fn scanned(&self) -> Offset {
-        self.feed.next.offset
+        self.feed.lane.next.offset
     }
 
-    /// Whether the table had no more rows when the server last spoke.
+    /// Whether its tables had no more rows when the server last spoke.
     pub fn caught_up(&self) -> bool {
-        self.feed.caught_up
+        self.feed.caught_up()
     }
 
     /// False from when its connection is lost until the server has taken it back.
@@ -166,21 +242,24 @@ impl Subscription {
     }
 
     pub(super) fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Delivery>> {
-        if let Some(numbers) = self.last.take() {
-            self.feed.uplink.acknowledge(numbers);
+        if let Some(receipt) = self.last.take() {
+            self.feed.uplink.acknowledge(&receipt);
         }
         loop {
             if self.control.is_stopped() {
                 self.link = None;
                 return Err(self.feed.ended());
             }
-            if let Some(end) = &self.end {
-                return Err(end.clone());
-            }
-            match self.step(deadline) {
+            let step = match (self.feed.uplink.refused(), &self.end) {
+                (None, Some(end)) => return Err(end.clone()),
+                (None, None) => self.step(deadline),
+                (again, _) => Ok(again),
+            };
+            match step {
                 Ok(Some(delivery)) if !self.control.is_stopped() => {
-                    let numbers = delivery.receipt.as_ref().map(|receipt| receipt.1.clone());
-                    self.last = numbers.filter(|_| self.auto_ack);
+                    let receipt = delivery.receipt.as_ref().map(|receipt| &receipt.1);
+                    self.last =
+                        receipt.filter(|r| self.auto_ack && r.terms != Terms::Free).cloned();
                     return Ok(Some(delivery));
                 }
                 Ok(_) if deadline.is_none_or(|deadline| Instant::now() < deadline) => {}
@@ -192,11 +271,17 @@ impl Subscription {
     }
 
     fn step(&mut self, deadline: Option<Instant>) -> Result<Option<Delivery>> {
-        let Some(link) = &mut self.link else { return self.dial_again(deadline).map(|()| None) };
         loop {
+            if let Some(delivery) = self.feed.pending()? {
+                return Ok(Some(delivery));
+            }
+            self.obey();
+            let Some(link) = &mut self.link else {
+                return self.dial_again(deadline).map(|()| None);
+            };
             let frame = match link.buffered()? {
                 None => {
-                    self.feed.uplink.report();
+                    self.feed.before_waiting();
                     link.receive(deadline)?
                 }
                 buffered => buffered,
@@ -205,15 +290,40 @@ impl Subscription {
             if matches!(frame.message, Message::Answer(Ok(_))) {
                 (self.backoff, self.cut_off) = (Backoff::default(), false);
             }
-            if let Some(delivery) = self.feed.take(link, frame)? {
-                return Ok(Some(delivery));
+            // Another thread may have refused a delivery, which a heartbeat gives a chance to come.
+            let is_heartbeat = matches!(frame.message, Message::Heartbeat);
+            match self.feed.take(link, frame)? {
+                None if !is_heartbeat => {}
+                other => return Ok(other),
+            }
+        }
+    }
+
+    fn obey(&mut self) {
+        while let Some(line) = self.feed.messages.commands.pop_front() {
+            let done =
+                command::obey(&line, &self.control.client.enabled_commands(), &self.patterns());
+            match (&mut self.on_command, done) {
+                (Some(on_command), done) => on_command(&line, done),
+                (None, Err(error)) => tracing::warn!("a CONTROL message was refused: {error}"),
+                (None, Ok(_)) => {}
             }
         }
     }
 
     fn resume(&self) -> Result<Link> {
-        let request = Subscribe { resume: Some(self.feed.next), ..self.control.request.clone() };
-        ask(self.control.client.dial_once()?, request)
+        let Control { client, request, wanted, changing, .. } = &*self.control;
+        let Some(wanted) = wanted else {
+            let request = Subscribe { resume: Some(self.feed.lane.next), ..request.clone() };
+            return ask(client.dial_once()?, &Message::Subscribe(request.into()));
+        };
+        let (link, _changing) = (client.dial_once()?, changing.lock());
+        let Wanted { patterns, starts } = &*wanted.lock();
+        let mut places = starts.clone();
+        places.extend(self.feed.places().map(|place| (place.position.identity, place)));
+        let (patterns, resume) =
+            (Vec::from_iter(patterns.clone()), Some(places.into_values().collect()));
+        ask(link, &Message::Follow(Follow { patterns, each: request.clone(), resume }.into()))
     }
 
     fn dial_again(&mut self, deadline: Option<Instant>) -> Result<()> {
@@ -234,7 +344,10 @@ impl Subscription {
 
     fn give_up_link(&mut self, error: Error) {
         self.feed.uplink.report();
-        self.feed.uplink.attach(None);
+        let has_more_to_say = self.control.is_stopped() || !(is_lost(&error) || self.cut_off);
+        if !(has_more_to_say && self.control.leaves_by_link()) {
+            self.feed.uplink.attach(None);
+        }
         self.link = None;
         // A server that has no room for one more connection may have it later.
         let may_return = is_lost(&error) || (self.cut_off && error.code() == Code::Limit);
@@ -252,12 +365,18 @@ impl Subscription {
     }
 
     /// Goes on from another offset, and moves the saved position there.
-    pub fn seek(&mut self, offset: Offset) {
+    pub fn seek(&mut self, offset: Offset) -> Result<()> {
+        let is_own = !self.control.leaves_by_link() && !self.has_ids();
+        ensure!(
+            is_own,
+            Invalid,
+            "only a subscriber to one table that has offsets, and not in a group, can seek"
+        );
         self.feed.uplink.attach(None);
-        self.feed.uplink.set(offset);
-        self.feed.next = Position { offset, ..self.feed.next };
-        (self.link, self.last, self.feed.caught_up) = (None, None, false);
-        self.end.take_if(|end| matches!(end.code(), Code::Closed | Code::Damaged));
+        self.set_processed(offset);
+        (self.feed.lane.next.offset, self.feed.lane.caught_up, self.link) = (offset, false, None);
+        self.end.take_if(|end| matches!(end.code(), Code::Closed | Code::Damaged | Code::Sql));
+        Ok(())
     }
 
     /// Ends it, and waits until its position is saved. A delivery that has not been acknowledged
@@ -267,9 +386,12 @@ impl Subscription {
     }
 
     /// Counts exactly the rows before `offset` as processed, whatever has been acknowledged.
+    /// In a group, only acknowledgements count.
     pub fn set_processed(&mut self, offset: Offset) {
-        self.feed.uplink.set(offset);
-        self.last = None;
+        if self.control.request.action.is_some() {
+            self.feed.uplink.set(self.feed.lane.next.identity, offset);
+            self.last = None;
+        }
     }
 
     fn release(&mut self) -> Result<()> {

@@ -100,6 +100,7 @@ impl Publisher {
         if resume.is_some_and(|id| id != table.id) {
             return Err(table.dropped());
         }
+        table.check_published()?;
         let named = name.is_some();
         if let Some(name) = name.filter(|_| resume.is_none()) {
             OpenWriter::check_name(&name)?;
@@ -138,10 +139,11 @@ impl Publisher {
         self.shares_memory = shares_memory;
     }
 
-    /// Waits while the disk is behind. A door calls it before it takes in another batch.
+    /// Waits while the disk or a view is behind. A door calls it before it takes in another batch.
     pub async fn room(&self) {
-        if self.table.durable {
-            self.shared.queue.room().await;
+        match self.table.durable {
+            true => self.shared.queue.room().await,
+            false => self.table.backlog.room().await,
         }
     }
 
@@ -202,7 +204,7 @@ impl Publisher {
             Admitted::New(rows, ack) => {
                 admission.writers.store_position(&rows.stamp.origin);
                 self.table
-                    .change(|retained| retained.push(Chunk::new(rows, publish.batch.bytes())));
+                    .change(|retained| retained.push([Chunk::new(rows, publish.batch.bytes())]));
                 ack
             }
         })

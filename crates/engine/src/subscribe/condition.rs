@@ -1,5 +1,6 @@
 //! A subscription's `where`. A chunk is tested once, for all subscribers with the same text.
 
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -7,15 +8,15 @@ use arrow_array::{RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::take::take;
 use foldhash::HashMap;
-use tabletide_model::{Error, Offset, Result};
+use tabletide_model::{Error, Kind, Offset, Result, Schema};
 use tokio::sync::Mutex;
 
-use crate::chunk::Chunk;
+use crate::Predicate;
+use crate::chunk::{Chunk, SPARE_OFFSETS};
 use crate::committer::stopping;
 use crate::engine::Shared;
 use crate::picks::{Part, shed_symbols};
 use crate::table::Table;
-use crate::{Picks, Predicate};
 
 /// Verdicts are forgotten in halves of this size.
 const VERDICT_BYTES: usize = 2 << 20;
@@ -26,35 +27,35 @@ const BRIEF: Duration = Duration::from_micros(500);
 pub(crate) type Conditions = HashMap<String, Weak<Condition>>;
 
 /// Which rows of a chunk pass, or `None` if testing some row failed.
-pub(super) type Verdict = Option<BooleanBuffer>;
+pub(crate) type Verdict = Option<BooleanBuffer>;
 
 pub(crate) struct Condition {
     predicate: Box<dyn Predicate>,
     known: Arc<Mutex<Known>>,
 }
 
-/// Verdicts by their chunk's first offset.
+/// Verdicts by their chunk's offsets.
 #[derive(Default)]
 struct Known {
-    newer: HashMap<Offset, Verdict>,
-    older: HashMap<Offset, Verdict>,
+    newer: HashMap<Range<Offset>, Verdict>,
+    older: HashMap<Range<Offset>, Verdict>,
     bytes: usize,
     /// How long the last test took, and of how many bytes.
     last: Option<(Duration, u64)>,
 }
 
-fn whole(chunk: &Chunk) -> Part {
-    Part { batch: chunk.batch.clone(), first: chunk.offsets.start, rows: 0..chunk.batch.rows() }
-}
-
 impl Condition {
+    pub(super) async fn new(shared: &Shared, schema: &Schema, text: &str) -> Result<Arc<Self>> {
+        let predicate = shared.sql()?.predicate(text.into(), schema.clone()).await;
+        let predicate = predicate.map_err(|error| error.within("where"))?;
+        Ok(Arc::new(Self { predicate, known: Arc::default() }))
+    }
+
     pub(super) async fn find(shared: &Shared, table: &Table, text: &str) -> Result<Arc<Self>> {
         if let Some(found) = table.conditions.lock().get(text).and_then(Weak::upgrade) {
             return Ok(found);
         }
-        let schema = table.definition().schema.clone();
-        let predicate = shared.sql()?.predicate(text.into(), schema).await;
-        let new = Arc::new(Self { predicate: predicate?, known: Arc::default() });
+        let new = Self::new(shared, &table.definition().schema, text).await?;
         let mut conditions = table.conditions.lock();
         conditions.retain(|_, condition| condition.strong_count() > 0);
         let first = conditions.entry(text.into()).or_insert_with(|| Arc::downgrade(&new));
@@ -69,7 +70,7 @@ impl Condition {
         }
         let new = || chunks.iter().filter(|chunk| known.get(chunk).is_none());
         let (bytes, parts): (u64, Vec<_>) =
-            (new().map(|chunk| chunk.bytes).sum(), new().map(|chunk| whole(chunk)).collect());
+            (new().map(|chunk| chunk.bytes).sum(), new().map(Part::whole).collect());
         let brief = |(took, of): (Duration, u64)| took.mul_f64(bytes as f64 / of as f64) < BRIEF;
         if parts.is_empty() || known.last.is_some_and(brief) {
             self.learn(&parts, bytes, &mut known);
@@ -84,14 +85,14 @@ impl Condition {
         Ok(chunks.iter().map(|chunk| known.get(chunk).cloned().flatten()).collect())
     }
 
-    fn learn(&self, mut parts: &[Part], bytes: u64, known: &mut Known) {
+    fn learn(&self, parts: &[Part], bytes: u64, known: &mut Known) {
         let began = Instant::now();
-        while !parts.is_empty() {
-            let joined = parts.split_off(..Picks::joinable(parts)).expect("it counts these");
+        for joined in Part::runs(parts) {
             let rows = self.predicate.picks().join(joined);
             let (passes, mut at) = (rows.and_then(|rows| self.predicate.test(&rows)).ok(), 0);
-            for Part { first, rows, .. } in joined {
-                known.newer.insert(*first, passes.as_ref().map(|all| all.slice(at, rows.len())));
+            for Part { chunk, rows } in joined {
+                let verdict = passes.as_ref().map(|all| all.slice(at, rows.len()));
+                known.newer.insert(chunk.offsets.clone(), verdict);
                 known.bytes += size_of::<(Offset, Verdict)>() + rows.len() / 8;
                 at += rows.len();
             }
@@ -103,7 +104,7 @@ impl Condition {
     /// its offset is returned with the reason. Rows that the subscriber does not want cannot fail.
     pub(super) fn apply(
         &self,
-        chunk: &Chunk,
+        chunk: &Arc<Chunk>,
         verdict: &Verdict,
         rows: &mut Vec<u32>,
     ) -> Result<Option<(Offset, Error)>> {
@@ -111,7 +112,7 @@ impl Condition {
             rows.retain(|&row| passes.value(row as usize));
             return Ok(None);
         }
-        let all = self.predicate.picks().join(&[whole(chunk)])?;
+        let all = self.predicate.picks().join(&[Part::whole(chunk)])?;
         let candidates = std::mem::take(rows);
         let (mut untested, mut step) = (&candidates[..], candidates.len());
         while !untested.is_empty() {
@@ -123,7 +124,10 @@ impl Condition {
                 }
                 Err(_) if some.len() > 1 => step = some.len() / 2,
                 Err(error) => {
-                    let offset = chunk.offsets.start + u64::from(some[0]);
+                    let offset = chunk.offset(some[0] as usize);
+                    if chunk.marks.kind != Kind::Append || offset >= SPARE_OFFSETS {
+                        return Ok(Some((offset, error.within("where fails on a row"))));
+                    }
                     let error = error.within(format_args!("where fails at offset {offset}"));
                     return Ok(Some((offset, error.with_offsets(offset..offset + 1))));
                 }
@@ -135,7 +139,7 @@ impl Condition {
 
 impl Known {
     fn get(&self, chunk: &Chunk) -> Option<&Verdict> {
-        self.newer.get(&chunk.offsets.start).or_else(|| self.older.get(&chunk.offsets.start))
+        self.newer.get(&chunk.offsets).or_else(|| self.older.get(&chunk.offsets))
     }
 }
 

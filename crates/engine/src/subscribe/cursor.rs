@@ -10,13 +10,18 @@ use tokio::task::JoinHandle;
 
 use crate::chunk::Chunk;
 use crate::committer::stopping;
-use crate::table::{Retained, Table};
+use crate::retained::Retained;
+use crate::table::Table;
 
-pub(super) struct Cursor {
+pub(crate) struct Cursor {
     table: Arc<Table>,
     store: Option<Arc<Store>>,
     /// The next row, and the row before which it stops.
-    pub(super) unread: Range<Offset>,
+    pub(crate) unread: Range<Offset>,
+    /// Where the table has it.
+    listed: Offset,
+    /// Whether the log is keeping rows for it, so that it reads on through a trim.
+    pub(crate) pinned: bool,
     wanted: Times,
     /// How much of the tail one step takes.
     step_bytes: u64,
@@ -24,7 +29,7 @@ pub(super) struct Cursor {
     reading: Option<JoinHandle<(Reader, Result<Read>)>>,
 }
 
-pub(super) enum Step {
+pub(crate) enum Step {
     /// Chunks, of whose rows those at these offsets are new; and whether that is all there is.
     Rows(Vec<Arc<Chunk>>, Range<Offset>, bool),
     /// Rows that were trimmed before they were read.
@@ -44,19 +49,30 @@ enum Place {
 }
 
 impl Cursor {
-    pub(super) fn new(
+    pub(crate) fn new(
         table: Arc<Table>,
         store: Option<Arc<Store>>,
         unread: Range<Offset>,
         wanted: Times,
         step_bytes: u64,
     ) -> Self {
-        table.retained.lock().cursors += 1;
-        Self { table, store, unread, wanted, step_bytes, reading: None }
+        let listed = unread.start;
+        table.retained.lock().move_cursor(None, Some(listed));
+        Self { table, store, unread, listed, pinned: false, wanted, step_bytes, reading: None }
+    }
+
+    /// One that reads only the tail, as much as there is.
+    pub(crate) fn in_memory(table: &Arc<Table>, from: Offset) -> Self {
+        Self::new(table.clone(), None, from..Offset::MAX, Times::ALL, u64::MAX)
+    }
+
+    /// Lets go of rows that it has read ahead.
+    pub(crate) fn rest(&mut self) {
+        self.reading = None;
     }
 
     /// Waits only for the disk. If it is cancelled, nothing is lost.
-    pub(super) async fn step(&mut self) -> Result<Step> {
+    pub(crate) async fn step(&mut self) -> Result<Step> {
         loop {
             if let Some(step) = self.step_in_memory()? {
                 self.reading = None;
@@ -90,7 +106,7 @@ impl Cursor {
         let tail_start = retained.tail.front().map_or(end, |oldest| oldest.offsets.start);
         match next {
             _ if next >= end.min(self.unread.end) => Place::Future,
-            _ if next < start => Place::Trimmed(start.min(self.unread.end)),
+            _ if next < start && !self.pinned => Place::Trimmed(start.min(self.unread.end)),
             _ if next < tail_start => Place::Log(tail_start.min(self.unread.end)),
             _ => Place::Tail,
         }
@@ -98,13 +114,13 @@ impl Cursor {
 
     /// `None` if the next row is only in the log, which is then being read.
     fn step_in_memory(&mut self) -> Result<Option<Step>> {
-        let retained = self.table.retained.lock();
+        let mut retained = self.table.retained.lock();
         if retained.dropped {
             return Err(self.table.dropped());
         }
         let next = self.unread.start;
-        match self.place(&retained) {
-            Place::Future => Ok(Some(Step::CaughtUp)),
+        let step = match self.place(&retained) {
+            Place::Future => retained.failure.clone().map_or(Ok(Some(Step::CaughtUp)), Err),
             Place::Trimmed(end) => {
                 self.unread.start = end;
                 Ok(Some(Step::Gap(next..end)))
@@ -137,7 +153,10 @@ impl Cursor {
                 let end = self.unread.start;
                 Ok(Some(Step::Rows(chunks, next..end, end == retained.offsets.end)))
             }
-        }
+        };
+        let listed = std::mem::replace(&mut self.listed, self.unread.start);
+        retained.move_cursor(Some(listed), Some(self.listed));
+        step
     }
 }
 
@@ -150,6 +169,6 @@ fn read_ahead(mut reader: Reader, offsets: Range<Offset>) -> JoinHandle<(Reader,
 
 impl Drop for Cursor {
     fn drop(&mut self) {
-        self.table.retained.lock().cursors -= 1;
+        self.table.retained.lock().move_cursor(Some(self.listed), None);
     }
 }

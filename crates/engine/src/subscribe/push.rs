@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tabletide_model::{
-    Endpoint, Position, PublishTable, Result, Selection, Start, Stop, Subscribe, Subscribed, ensure,
+    Endpoint, Position, PublishTable, Result, Selection, Subscribe, Subscribed, ensure,
 };
 
 use super::select::Selector;
 use super::subscribers::PushSettings;
-use super::subscription::locate;
-use super::{ActionKey, Saved, Subscription};
+use super::tether::locate;
+use super::{ActionKey, Reading, Saved, Subscription};
 use crate::engine::Shared;
 use crate::table::Table;
 
@@ -43,6 +43,9 @@ impl Push {
     ) -> Result<Option<Self>> {
         let PublishTable { receiver, action, start, filter, allow_exists, reset_offset, .. } =
             request;
+        table.check_published()?;
+        let subject = &table.subject;
+        ensure!(table.has_history(), Invalid, "{subject} is a blink table, which cannot be pushed");
         let key = ActionKey::push(receiver, action.as_deref())?;
         let settings = PushSettings { filter, reset_offset, route };
         let id = shared.random.lock().u64(..);
@@ -68,8 +71,7 @@ impl Push {
                 Saved { position, holder: id, held: true, push: Some(push.settings.clone()) };
             subscribers.save(push.key.clone(), saved);
         }
-        let saving = table.clone();
-        shared.queue.run(|committer| committer.save(saving)).await.inspect_err(|_| {
+        shared.queue.save(vec![table.clone()]).await.inspect_err(|_| {
             let _ = table.subscribers.lock().unsubscribe(table, Some(push.key.clone()), true);
         })?;
         Ok(Some(push))
@@ -85,15 +87,12 @@ impl Push {
 
     fn request(&self, resume: Option<Position>) -> Subscribe {
         Subscribe {
-            subject: self.table.subject.clone(),
             action: self.key.action.clone(),
-            start: Start::Latest,
-            stop: Stop::Never,
             reset_offset: self.settings.reset_offset,
             selection: Selection { filter: self.settings.filter.clone(), ..Selection::default() },
-            with_times: false,
             subscriber: self.id,
             resume,
+            ..self.table.subject.clone().into()
         }
     }
 
@@ -134,8 +133,12 @@ impl Push {
     pub async fn subscribe(&self, resume: Option<Position>) -> Result<(Subscription, Subscribed)> {
         let request = self.request(resume.filter(|resume| resume.identity == self.table.identity));
         let (key, peer) = (Some(self.key.clone()), self.route().address.to_string().into());
-        let opened = Subscription::open(&self.shared, &self.table, key, &request, &peer).await?;
+        let (reading, opened) =
+            Reading::open(&self.shared, &self.table, key, &request, &peer).await?;
+        if request.resume.is_none() {
+            reading.tether().confirm().await?;
+        }
         self.table.subscribers.lock().trouble.remove(&self.key);
-        Ok(opened)
+        Ok((reading.into(), opened))
     }
 }

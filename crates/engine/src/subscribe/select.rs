@@ -3,18 +3,22 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tabletide_model::{Definition, Error, Nanos, Offset, Result, Schema, Selection, Times, ensure};
+use tabletide_model::{
+    Definition, Error, Nanos, Offset, Result, Schema, Selection, Subscribe, Times, ensure,
+};
 
 use super::condition::{Condition, Verdict};
 use super::filter::RowFilter;
-use super::gather::{DELIVERY_ROWS, Delivery, Gather, Shape};
+use super::gather::{DELIVERY_ROWS, Delivery, Form, Gather};
 use crate::chunk::Chunk;
+use crate::engine::Shared;
+use crate::table::Table;
 use crate::time::{TimeColumn, moment};
 
 /// A whole chunk of this size is sent as it is stored. Smaller ones are cheaper joined.
 const FORWARD_BYTES: usize = 2 << 10;
 
-pub(super) struct Selector {
+pub(crate) struct Selector {
     /// The columns that the subscriber gets.
     pub(super) schema: Schema,
     pub(super) wanted: Times,
@@ -22,8 +26,8 @@ pub(super) struct Selector {
     filter: Option<RowFilter>,
     pub(super) condition: Option<Arc<Condition>>,
     /// The row at which `where` has failed, and why.
-    pub(super) failure: Option<(Offset, Error)>,
-    shape: Shape,
+    pub(crate) failure: Option<(Offset, Error)>,
+    pub(crate) form: Arc<Form>,
     rows: Vec<u32>,
 }
 
@@ -58,72 +62,101 @@ impl Selector {
         };
         let filter =
             selection.filter.as_ref().map(|f| RowFilter::new(f, definition)).transpose()?;
-        let shape = Shape { table: table.clone(), columns, time_column, with_times };
+        let form = Arc::new(Form { table: table.clone(), columns, time_column, with_times });
         let (condition, failure, rows) = (None, None, Vec::new());
-        Ok(Self { schema, wanted, until, filter, condition, failure, shape, rows })
+        Ok(Self { schema, wanted, until, filter, condition, failure, form, rows })
+    }
+
+    /// For a subscription to `table`.
+    pub(super) async fn open(shared: &Shared, table: &Table, request: &Subscribe) -> Result<Self> {
+        let (Subscribe { selection, with_times, .. }, subject) = (request, &table.subject);
+        let by_time = selection.since.is_some() || selection.until.is_some() || *with_times;
+        ensure!(
+            !by_time || table.derived.is_none() || table.time_column.is_some(),
+            Invalid,
+            "{subject} has no time column; select its rows with where"
+        );
+        let mut selector = Self::new(&table.definition(), selection, *with_times)?;
+        if let Some(text) = &selection.where_ {
+            selector.condition = Some(Condition::find(shared, table, text).await?);
+        }
+        Ok(selector)
+    }
+
+    /// The verdicts of `where` on each chunk, or none at all without one. It may be cancelled.
+    pub(super) async fn judge(&self, chunks: &[Arc<Chunk>]) -> Result<Vec<Verdict>> {
+        let Some(condition) = &self.condition else { return Ok(Vec::new()) };
+        condition.judge(chunks).await
     }
 
     pub(super) fn is_filtered(&self) -> bool {
         self.filter.is_some() || self.condition.is_some()
     }
 
-    /// Whether the table has gained a column that one of these chunks has.
-    pub(super) fn is_outgrown(&self, chunks: &[Arc<Chunk>]) -> bool {
-        chunks.iter().any(|chunk| chunk.batch.width() > self.shape.table.columns().len())
+    pub(super) fn takes_all_rows(&self) -> bool {
+        !self.is_filtered() && self.wanted == Times::ALL
     }
 
-    pub(super) fn learn_columns(&mut self, table: Schema) {
-        self.shape.table = table;
+    /// Takes in any column that the table has gained and one of these chunks has.
+    pub(super) fn learn_columns(&mut self, table: &Table, chunks: &[Arc<Chunk>]) {
+        if chunks.iter().any(|chunk| chunk.batch.width() > self.form.table.columns().len()) {
+            Arc::make_mut(&mut self.form).table = table.definition().schema.clone();
+        }
     }
 
     /// The selected rows among those of `chunks` that are at `offsets`, up to any failure.
-    /// `verdicts` are the condition's, if there is one.
     pub(super) fn select(
         &mut self,
         chunks: &[Arc<Chunk>],
         offsets: &Range<Offset>,
         verdicts: &[Verdict],
     ) -> Result<Vec<Delivery>> {
-        let filtered = self.is_filtered();
-        let Self { shape, rows, wanted, .. } = self;
-        let mut gather = Gather::new(shape);
+        let (form, mut rows) = (self.form.clone(), std::mem::take(&mut self.rows));
+        let mut gather = Gather::new(&form);
         for (nth, chunk) in chunks.iter().enumerate() {
-            let row = |offset: Offset| (offset - chunk.offsets.start) as u32;
-            let range = row(offsets.start.max(chunk.offsets.start))
-                ..row(offsets.end.min(chunk.offsets.end));
-            let (whole, in_time) = (range.len() == chunk.batch.rows(), wanted.holds(chunk.times));
+            let whole = chunk.rows_at(offsets).len() == chunk.batch.rows();
             let alone = chunks.len() == 1 || chunk.batch.body().len() >= FORWARD_BYTES;
-            let as_stored = !shape.with_times && shape.columns.is_none();
+            let as_stored = !form.with_times && form.columns.is_none();
             let fits = as_stored || chunk.batch.rows() <= DELIVERY_ROWS;
-            if whole && in_time && alone && fits && !filtered {
+            if whole && alone && fits && self.wanted.holds(chunk.times) && !self.is_filtered() {
                 gather.whole(chunk)?;
-                continue;
-            }
-            rows.clear();
-            let mut condition = self.condition.as_ref();
-            match (&mut self.filter, verdicts.get(nth)) {
-                (Some(filter), _) => filter.find(chunk, chunk.columns(&shape.table)?, rows)?,
-                (None, Some(Some(passes))) => {
-                    rows.extend(passes.set_indices_u32());
-                    condition = None;
-                }
-                (None, _) => rows.extend(range.clone()),
-            }
-            if !whole {
-                rows.retain(|row| range.contains(row));
-            }
-            if !in_time {
-                let times = shape.times(chunk)?;
-                rows.retain(|&row| wanted.holds(Times::at(times[row as usize])));
-            }
-            if let Some(condition) = condition {
-                self.failure = condition.apply(chunk, &verdicts[nth], rows)?;
-            }
-            gather.some(chunk, rows)?;
-            if self.failure.is_some() {
-                break;
+            } else if self.failure.is_none() {
+                self.choose(chunk, offsets, verdicts.get(nth), &mut rows)?;
+                gather.some(chunk, &rows)?;
             }
         }
+        self.rows = rows;
         gather.finish()
+    }
+
+    /// Fills `rows` with the selected ones of a chunk that are at `offsets`, up to any failure.
+    pub(crate) fn choose(
+        &mut self,
+        chunk: &Arc<Chunk>,
+        offsets: &Range<Offset>,
+        mut verdict: Option<&Verdict>,
+        rows: &mut Vec<u32>,
+    ) -> Result<()> {
+        let range = chunk.rows_at(offsets);
+        rows.clear();
+        match (&mut self.filter, verdict) {
+            (Some(filter), _) => filter.find(chunk, chunk.columns(&self.form.table)?, rows)?,
+            (None, Some(Some(passes))) => {
+                rows.extend(passes.set_indices_u32());
+                verdict = None;
+            }
+            (None, _) => rows.extend(range.start as u32..range.end as u32),
+        }
+        if range.len() < chunk.batch.rows() {
+            rows.retain(|&row| range.contains(&(row as usize)));
+        }
+        if !self.wanted.holds(chunk.times) {
+            let times = self.form.times(chunk)?;
+            rows.retain(|&row| self.wanted.holds(Times::at(times[row as usize])));
+        }
+        if let (Some(condition), Some(verdict)) = (&self.condition, verdict) {
+            self.failure = condition.apply(chunk, verdict, rows)?;
+        }
+        Ok(())
     }
 }

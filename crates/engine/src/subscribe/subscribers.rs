@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -78,6 +78,8 @@ pub(super) struct Live {
     pub(super) peer: Arc<str>,
     /// The next row to be sent.
     pub(super) sent: AtomicU64,
+    /// Whether one that conflates is ready for the next changes.
+    pub(super) wants_more: AtomicBool,
     pub(super) ended: SetOnce<Error>,
     /// Held while rows may be on their way to it.
     pub(super) carrying: Mutex<()>,
@@ -101,12 +103,12 @@ pub(crate) struct Subscribers {
     pub(crate) actions: Actions,
     pub(crate) unsaved: BTreeSet<ActionKey>,
     pub(super) live: HashMap<u64, Arc<Live>>,
-    /// Why each push that is not getting on is not.
+    /// Why each push or group that is not getting on is not.
     pub(super) trouble: BTreeMap<ActionKey, String>,
     unsubscribed: VecDeque<u64>,
 }
 
-fn unsubscribed(table: &Table) -> Error {
+pub(crate) fn unsubscribed(table: &Table) -> Error {
     error!(Closed, "the subscription to {} was unsubscribed", table.subject)
 }
 
@@ -254,7 +256,11 @@ impl Subscribers {
             peer: live.map(|live| live.peer.to_string()),
             push: None,
             offset,
-            lag: offsets.end.saturating_sub(offset.max(offsets.start)),
+            lag: if table.has_ids() {
+                0
+            } else {
+                offsets.end.saturating_sub(offset.max(offsets.start))
+            },
             trouble: None,
         };
         let named = self.actions.iter().map(|(key, saved)| {

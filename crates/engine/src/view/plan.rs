@@ -16,7 +16,8 @@ pub struct Source {
 /// Plans views.
 pub trait Planner: Send + Sync {
     /// `text` is a whole `CREATE VIEW`. It is called on a thread with a large stack.
-    fn plan(&self, text: &str, find: &mut dyn FnMut(&Subject) -> Result<Source>) -> Result<Planned>;
+    fn plan(&self, text: &str, find: &mut dyn FnMut(&Subject) -> Result<Source>)
+    -> Result<Planned>;
 }
 
 /// A view that has no rows yet.

@@ -77,6 +77,13 @@ impl Batch {
         Self::new(rows, columns.len(), body.finish(), dictionaries)
     }
 
+    /// One with no rows.
+    pub fn empty(schema: &Schema) -> Self {
+        let columns: Vec<_> =
+            schema.columns().iter().map(|column| Self::nulls(column, 0)).collect();
+        Self::pack(&columns, Arc::default())
+    }
+
     fn new(rows: usize, width: usize, body: Buffer, dictionaries: Arc<Dictionaries>) -> Self {
         Self { rows, width, body, dictionaries, symbol_bytes: 0, thin: false }
     }

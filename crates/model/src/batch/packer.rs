@@ -4,16 +4,20 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{Array, ArrayRef, StringArray};
+use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
 use arrow_buffer::{Buffer, ToByteSlice};
 
 use super::body::{self, Checked, Codes, Writer};
 use super::interner::Interner;
 use super::{Batch, CodeMaps, Dictionaries};
-use crate::{Result, Schema, ensure, limits};
+use crate::convert::conform;
+use crate::{Code, Result, Schema, ensure, limits};
 
 /// Dictionaries start again beyond this size, so that endless distinct symbols use bounded memory.
 const RESTART_BYTES: usize = 8 << 20;
+
+/// Rows in each of the batches that a larger one is cut into.
+const PIECE_ROWS: usize = 1 << 16;
 
 /// The dictionaries of one writer or table.
 #[derive(Default)]
@@ -71,6 +75,30 @@ impl Packer {
             }
         }
         self.finish((rows, columns.len()), body.finish(), before)
+    }
+
+    /// Packs rows that have the columns of `schema` into as many batches as it takes.
+    pub fn pack_all(
+        &mut self,
+        schema: &Schema,
+        rows: &RecordBatch,
+        maps: &mut CodeMaps,
+    ) -> Result<Vec<Batch>> {
+        let (mut batches, mut done, mut step) = (Vec::new(), 0, PIECE_ROWS);
+        while done < rows.num_rows() {
+            let some = rows.slice(done, step.min(rows.num_rows() - done));
+            match self.pack(schema, &conform(&some, schema, None)?, maps) {
+                Ok(batch) => {
+                    done += batch.rows;
+                    batches.push(batch);
+                }
+                Err(error) if error.code() == Code::Limit && some.num_rows() > 1 => {
+                    step = some.num_rows() / 2;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(batches)
     }
 
     /// Packs a batch from another packer with this one's codes. If they are the same and `share`

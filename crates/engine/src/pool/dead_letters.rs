@@ -1,0 +1,78 @@
+//! The table for a group's rows that have failed too often.
+
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, UInt64Array};
+use tabletide_model::batch::{CodeMaps, Packer};
+use tabletide_model::{
+    Definition, OpenWriter, Origin, Result, Schema, Storage, Subject, ensure, random_id,
+};
+
+use super::dispatch::Piece;
+use crate::Session;
+use crate::table::Table;
+
+/// The first component of their names, unless a group names its own.
+pub(crate) const DEAD_LETTERS: &str = "_dead";
+
+pub(super) struct DeadLetters {
+    session: Session,
+    subject: Subject,
+    storage: Storage,
+}
+
+impl DeadLetters {
+    pub(super) fn new(
+        session: &Session,
+        table: &Table,
+        group: &tabletide_model::Group,
+    ) -> Result<Self> {
+        let usual = || format!("/{DEAD_LETTERS}/{}{}", group.name, table.subject).parse();
+        let subject: Subject = group.dead_letter.clone().map_or_else(usual, Ok)?;
+        subject.check_one()?;
+        ensure!(subject != table.subject, Invalid, "{subject} cannot be its own dead-letter table");
+        let storage = if table.lasts() { Storage::Durable } else { Storage::Memory };
+        Ok(Self { session: session.unlisted(), subject, storage })
+    }
+
+    /// Returns once the rows are safe. `columns` are those that members get.
+    pub(super) async fn store(&self, piece: &Piece, columns: &Schema) -> Result<()> {
+        let (Self { session, subject, storage }, Piece { chunk, form, rows, .. }) = (self, piece);
+        let mut data = form.deliver(chunk, rows)?.batch.to_arrow(columns)?;
+        // Dead letters of dead letters have an offset already.
+        let schema = columns.with_offsets().unwrap_or_else(|_| columns.clone());
+        if schema != *columns {
+            let offsets =
+                UInt64Array::from_iter_values(rows.iter().map(|&row| chunk.offset(row as usize)));
+            let all = [&[Arc::new(offsets) as _], data.columns()].concat();
+            data = RecordBatch::try_new(schema.arrow().clone(), all)?;
+        }
+        let table = match session.table(subject) {
+            Ok(table) => table,
+            Err(_) => {
+                session
+                    .create_table(
+                        subject.clone(),
+                        Definition::from(schema.clone()).storage(*storage),
+                        true,
+                    )
+                    .await?
+            }
+        };
+        for column in schema.columns().iter().filter(|column| column.added) {
+            if table.definition.schema.position(&column.name).is_err() {
+                session.add_column(subject, column.clone()).await?;
+            }
+        }
+        let writer = random_id();
+        let request = OpenWriter { subject: subject.clone(), writer, name: None, resume: None };
+        let (mut publisher, opened) = session.publisher(request).await?;
+        let batches =
+            Packer::default().pack_all(&opened.schema, &data, &mut CodeMaps::default())?;
+        for (sequence, batch) in (0..).zip(batches) {
+            let origin = Origin { writer, sequence, unacknowledged: 0, position: None };
+            publisher.publish(batch, origin, None).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! A subscription by pattern, as the router sees it.
+
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, UInt32Array};
+use arrow_select::take::take_record_batch;
+use foldhash::HashMap;
+use tabletide_model::batch::{CodeMaps, Packer};
+use tabletide_model::{Bundle, FollowerInfo, Label, Lease, Result, Schema, Selection, Subject};
+
+use super::mailbox::cost;
+use crate::pool::{Back, Candidate, Leases};
+use crate::subscribe::Interest;
+
+/// The balanced messages that one member may hold. Senders wait while a whole pool is at it.
+const HELD_BYTES: u64 = 16 << 20;
+
+/// Messages on their way through the router.
+#[derive(Clone)]
+pub(super) struct Letters {
+    pub(super) schema: Schema,
+    /// Its first column is the subject.
+    pub(super) rows: RecordBatch,
+    pub(super) label: Label,
+    /// If they have come back from a member, and so are for the pool alone: how many have seen them.
+    pub(super) attempts: Option<u32>,
+}
+
+impl Letters {
+    pub(super) fn new(Bundle { schema, batch, label }: &Bundle) -> Result<Self> {
+        let (rows, label) = (batch.to_arrow(schema)?, Label { lease: None, ..*label });
+        Ok(Self { schema: schema.clone(), rows, label, attempts: None })
+    }
+
+    pub(super) fn again(Back { work, units, seen, .. }: Back<Bundle>) -> Result<Self> {
+        let attempts = work.label.lease.map(|lease| lease.attempt - u32::from(!seen));
+        Ok(Self { attempts, ..Self::new(&work)?.only(units)? })
+    }
+
+    pub(super) fn count(&self) -> usize {
+        if self.label.each_row { self.rows.num_rows() } else { 1 }
+    }
+
+    /// These messages of them.
+    pub(super) fn only(&self, messages: Vec<u32>) -> Result<Self> {
+        let all = messages.len() == self.count();
+        let some = || take_record_batch(&self.rows, &UInt32Array::from(messages));
+        let rows = if all { self.rows.clone() } else { some()? };
+        Ok(Self { rows, schema: self.schema.clone(), ..*self })
+    }
+}
+
+pub(super) struct Receiver {
+    pub(super) interest: Arc<Interest>,
+    /// Each pattern, and whether it puts the subscriber in pools.
+    pub(super) patterns: HashMap<Subject, bool>,
+    pub(super) leases: Leases<Bundle>,
+    /// Of the letters being routed: those that it gets a copy of, and those that it was chosen for.
+    pub(super) copied: Vec<u32>,
+    pub(super) chosen: Vec<u32>,
+    /// It has dictionaries of its own, so that it is sent no subject or symbol but its own.
+    packer: Packer,
+    maps: CodeMaps,
+}
+
+impl Receiver {
+    pub(super) fn new(interest: Arc<Interest>) -> Self {
+        let (patterns, leases, copied, chosen, packer, maps) = Default::default();
+        Self { interest, patterns, leases, copied, chosen, packer, maps }
+    }
+
+    /// One that selects could pass over a message that another member would have wanted.
+    pub(super) fn may_pool(&self) -> bool {
+        self.interest.each.selection == Selection::default()
+    }
+
+    #[inline]
+    pub(super) fn candidate(&self) -> Candidate<'_> {
+        let (name, load) = (&self.interest.each.name, self.leases.load + self.chosen.len());
+        Candidate { name, load, has_room: self.leases.bytes < HELD_BYTES }
+    }
+
+    /// Posts what has been marked for it. Returns whether it has kept up.
+    pub(super) fn post(&mut self, letters: &Letters) -> Result<bool> {
+        let marked =
+            [(std::mem::take(&mut self.copied), false), (std::mem::take(&mut self.chosen), true)];
+        let mut kept_up = true;
+        for (messages, leased) in marked.into_iter().filter(|(messages, _)| !messages.is_empty()) {
+            let (count, Letters { schema, rows, label, attempts }) =
+                (messages.len(), letters.only(messages)?);
+            let batch = self.packer.pack(&schema, rows.columns(), &mut self.maps)?;
+            let mut bundle = Bundle { schema, batch, label };
+            if leased {
+                let lease = Lease { number: 0, attempt: attempts.unwrap_or(0) + 1, failures: None };
+                bundle.label.lease = Some(lease);
+                let number = self.leases.grant(bundle.clone(), count, cost(&bundle));
+                bundle.label.lease = Some(Lease { number, ..lease });
+            }
+            kept_up &= self.interest.mailbox.put(bundle);
+        }
+        self.interest.bell.notify_one();
+        Ok(kept_up)
+    }
+
+    pub(super) fn info(&self) -> FollowerInfo {
+        let Interest { each, session, mailbox, .. } = &*self.interest;
+        let mut patterns: Vec<_> = self.patterns.clone().into_iter().collect();
+        patterns.sort_by_cached_key(|(pattern, _)| pattern.as_str().to_ascii_lowercase());
+        let (name, peer) = (each.name.clone(), session.peer.to_string());
+        let (waiting_bytes, unacknowledged) = (mailbox.bytes(), self.leases.load as u64);
+        FollowerInfo { name, peer, patterns, waiting_bytes, unacknowledged }
+    }
+}

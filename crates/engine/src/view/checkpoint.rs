@@ -1,0 +1,45 @@
+//! The state of all views over durable tables, as of one cycle. It is one file, so that a view and
+//! those built on it always come back in step.
+
+use serde::{Deserialize, Serialize};
+use tabletide_log::Store;
+use tabletide_model::{Position, Result, TableId};
+
+use crate::catalog::Catalog;
+use crate::table::Pin;
+
+const FILE: &str = "views";
+
+/// Part of the stored format.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedView {
+    pub(super) view: TableId,
+    /// Each table that it reads, and the next row to take in.
+    pub(super) positions: Vec<(TableId, Position)>,
+    /// Its machine's, or why it has failed.
+    pub(super) state: Result<Vec<u8>>,
+}
+
+/// A checkpoint that has been read, and the pins that keep the rows after it.
+#[derive(Default)]
+pub(crate) struct Restored {
+    pub(super) views: Vec<SavedView>,
+    _pins: Vec<Pin>,
+}
+
+impl Restored {
+    /// To be called before the log is told of any trim.
+    pub(crate) fn read(store: &Store, catalog: &Catalog) -> Result<Self> {
+        let views: Vec<SavedView> = store.read_beside(FILE)?.unwrap_or_default();
+        let pin = |(id, position): &(TableId, Position)| {
+            let table = catalog.get(*id).filter(|table| table.durable)?;
+            Some(Pin::new(&table, &mut table.retained.lock(), position.offset))
+        };
+        let _pins = views.iter().flat_map(|view| &view.positions).filter_map(pin).collect();
+        Ok(Self { views, _pins })
+    }
+}
+
+pub(super) fn write(store: &Store, views: &[SavedView]) -> Result<()> {
+    store.put_beside(FILE, &views)
+}

@@ -1,0 +1,238 @@
+//! Makes and drops views, and takes them up again at a start.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use tabletide_model::{
+    Code, Definition, Error, Result, Schema, Shape, Storage, Subject, TableId, ensure, error,
+};
+
+use super::checkpoint::{Restored, SavedView};
+use super::derived::{Mapping, SourceState};
+use super::driver::Command;
+use super::running::{Running, guarded};
+use super::{Derivation, Planned, Source, Views, Work, inlet};
+use crate::catalog::{Note, TableState};
+use crate::committer::Committer;
+use crate::engine::Shared;
+use crate::table::Table;
+use crate::{Picks, Session};
+
+/// Views on views.
+const DEPTH: usize = 64;
+
+/// A table that a view reads, and how many of its columns the view knows.
+type Read = (Arc<Table>, usize);
+
+impl Session {
+    /// Runs a `CREATE VIEW`, and waits until the view has caught up and is safe.
+    pub async fn create_view(&self, subject: Subject, text: &str, exist_ok: bool) -> Result<()> {
+        if exist_ok && self.find(&subject).is_ok_and(|table| table.storage == Storage::View) {
+            return Ok(());
+        }
+        let create = |reply| Command::Create(self.unlisted(), subject.clone(), text.into(), reply);
+        let table = Views::ask(&self.shared, create).await?;
+        let ready = async {
+            table.level().await?;
+            if table.lasts() { self.save_views().await } else { Ok(()) }
+        };
+        let Err(error) = ready.await else { return Ok(()) };
+        let _ = self.drop_table(&subject).await;
+        Err(error)
+    }
+
+    /// Runs a `DROP VIEW`.
+    pub async fn drop_view(&self, subject: &Subject, missing_ok: bool) -> Result<()> {
+        let table = match self.find(subject) {
+            Err(_) if missing_ok => return Ok(()),
+            other => other?,
+        };
+        ensure!(table.storage == Storage::View, Invalid, "{} is not a view", table.subject);
+        self.drop_table(subject).await.map(drop)
+    }
+
+    pub(crate) async fn save_views(&self) -> Result<()> {
+        Views::ask(&self.shared, Command::Checkpoint).await
+    }
+
+    /// Refuses to let a table go while a view reads it.
+    pub(crate) fn check_unread(&self, table: &Table) -> Result<()> {
+        let reads = |view: &&Arc<Table>| {
+            view.project == table.project
+                && sources(view).iter().any(|s| s.subject == table.subject)
+        };
+        match self.shared.catalog.all().iter().find(reads) {
+            Some(view) => Err(error!(
+                Invalid,
+                "view {} reads {}; drop that first", view.subject, table.subject
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+fn sources(table: &Table) -> &[SourceState] {
+    table.derived.as_ref().map_or(&[], |derived| &derived.how.sources)
+}
+
+/// Plans a view. Its sources have the columns that they had in `then`, or else those of today.
+fn plan(
+    shared: &Shared,
+    project: &str,
+    text: &str,
+    then: &[SourceState],
+) -> Result<(Planned, Vec<Read>)> {
+    let mut found = HashMap::default();
+    let mut find = |subject: &Subject| {
+        let table = shared.catalog.find(project, subject)?;
+        table.check_sound()?;
+        let shared = table.storage == Storage::Shared;
+        ensure!(
+            !shared,
+            Invalid,
+            "{subject} lasts only while a client shares it, so no view can read it"
+        );
+        let mut definition = Definition::clone(&table.definition());
+        if let Some(then) = then.iter().find(|then| then.subject == *subject) {
+            definition.schema = definition.schema.project(&Vec::from_iter(0..then.width))?;
+        }
+        let source =
+            Source { subject: table.subject.clone(), shape: inlet::shape(&table), definition };
+        found.insert(subject.clone(), (table, source.definition.schema.columns().len()));
+        Ok(source)
+    };
+    let planned = guarded(|| shared.views.planner()?.plan(text, &mut find))?;
+    let sources = planned.sources.iter().map(|subject| found[subject].clone()).collect();
+    Ok((planned, sources))
+}
+
+/// A view filters by its key, or else as its first source does, and takes its times from there.
+fn define(schema: Schema, key: &[String], source: Option<&Definition>) -> Definition {
+    let plain = Definition::from(schema).storage(Storage::View);
+    let inherited = source.and_then(|source| source.filter_column.as_ref());
+    let filters =
+        inherited.filter(|name| key.is_empty() || key.contains(name)).into_iter().chain(key);
+    let mut filtered = filters.map(|name| plain.clone().filter_column(name));
+    let definition = filtered.find(|with| with.check().is_ok()).unwrap_or(plain);
+    let times = source.and_then(|source| source.time_column.as_ref());
+    let timed = times.map(|name| definition.clone().time_column(name));
+    timed.filter(|with| with.check().is_ok()).unwrap_or(definition)
+}
+
+fn depth(shared: &Shared, table: &Table, known: &mut HashMap<TableId, usize>) -> usize {
+    if let Some(&depth) = known.get(&table.id) {
+        return depth;
+    }
+    let read = sources(table)
+        .iter()
+        .filter_map(|source| shared.catalog.named(&table.project, &source.subject));
+    let depth = read.map(|source| 1 + depth(shared, &source, known)).max().unwrap_or(0);
+    *known.entry(table.id).or_insert(depth)
+}
+
+/// On the driver's thread.
+pub(super) async fn create(
+    session: &Session,
+    subject: Subject,
+    text: String,
+) -> Result<(Arc<Table>, Option<Running>)> {
+    let shared = &session.shared;
+    let (Planned { schema, key, work, .. }, read) = plan(shared, &session.project, &text, &[])?;
+    let deepest = read.iter().map(|(table, _)| depth(shared, table, &mut HashMap::default())).max();
+    ensure!(deepest < Some(DEPTH), Limit, "views may be built on views {DEPTH} deep");
+    let state = |(table, width): &Read| SourceState {
+        subject: table.subject.clone(),
+        width: *width,
+        start: table.offsets().start,
+    };
+    let (shape, mapped) = match &work {
+        Work::Map(_) => (read[0].0.shape(), true),
+        Work::Machine(shape, _) => (*shape, false),
+    };
+    let definition =
+        define(schema, &key, read.first().map(|(table, _)| table.definition()).as_deref());
+    let lasts = shared.store.is_some()
+        && shape != Shape::Blink
+        && read.iter().all(|(table, _)| table.lasts());
+    let how = Derivation {
+        sql: Some(text),
+        sources: read.iter().map(state).collect(),
+        key,
+        shape,
+        mapped,
+        lasts,
+    };
+
+    let (making, first) = (session.clone(), read.first().cloned());
+    let (map, machine) = match work {
+        Work::Map(map) => (Some(map), None),
+        Work::Machine(_, machine) => (None, Some(machine)),
+    };
+    let make = move |committer: &mut Committer| {
+        let gone = read.iter().find(|(table, _)| table.retained.lock().dropped);
+        gone.map_or(Ok(()), |(table, _)| Err(table.dropped()))?;
+        let state = TableState { derivation: Some(how), ..making.new_table(&subject, definition)? };
+        // Nobody may find it before it can be read.
+        committer.log(&[Note::Create(Box::new(state.clone()))])?;
+        let table = making.shared.catalog.build(state);
+        map.zip(first).map_or(Ok(()), |(map, source)| attach(&table, source, map))?;
+        let running =
+            machine.map(|machine| Running::start(&making.shared, &table, machine, None, true));
+        let running = running.transpose().inspect_err(|error| fail(&table, error));
+        making.list(&table);
+        Ok((table, running.ok().flatten()))
+    };
+    shared.queue.run(make).await
+}
+
+fn attach(table: &Table, (source, width): Read, map: Box<dyn super::Map>) -> Result<()> {
+    let mapping = Mapping { picks: Picks::first(&source.definition().schema, width)?, source, map };
+    table
+        .derived
+        .iter()
+        .zip([mapping])
+        .for_each(|(derived, mapping)| drop(derived.mapping.set(mapping)));
+    Ok(())
+}
+
+pub(super) fn fail(table: &Table, cause: &Error) {
+    let is_own =
+        cause.code() == Code::Failed && cause.message().starts_with(&format!("{} ", table.subject));
+    let failure = if is_own { cause.clone() } else { table.failed(cause) };
+    tracing::error!("{}", failure.message());
+    table.fail(failure);
+}
+
+/// On the driver's thread. A view that cannot be taken up fails, and the others go on.
+pub(super) fn restore(shared: &Shared, mut restored: Restored) -> Vec<Running> {
+    let (mut views, mut depths) = (shared.catalog.all(), HashMap::default());
+    views.retain(|table| table.derived.is_some());
+    views.sort_by_cached_key(|table| depth(shared, table, &mut depths));
+    let mut saved: HashMap<_, _> = restored.views.drain(..).map(|view| (view.view, view)).collect();
+    let take_up = |table: &Arc<Table>| {
+        take_up(shared, table, saved.remove(&table.id))
+            .inspect_err(|error| fail(table, error))
+            .ok()?
+    };
+    views.iter().filter_map(take_up).collect()
+}
+
+fn take_up(
+    shared: &Shared,
+    table: &Arc<Table>,
+    saved: Option<SavedView>,
+) -> Result<Option<Running>> {
+    if let Some(SavedView { state: Err(failure), .. }) = saved {
+        return Err(failure);
+    }
+    let how = &table.derived.as_ref().expect("it is a view").how;
+    let (planned, mut read) =
+        plan(shared, &table.project, how.sql.as_deref().unwrap_or_default(), &how.sources)?;
+    let same = planned.schema == table.definition().schema
+        && matches!(planned.work, Work::Map(_)) == how.mapped;
+    ensure!(same, Schema, "this version plans it otherwise; drop it and create it again");
+    match planned.work {
+        Work::Map(map) => attach(table, read.swap_remove(0), map).map(|()| None),
+        Work::Machine(_, machine) => Running::start(shared, table, machine, saved, false).map(Some),
+    }
+}

@@ -1,0 +1,131 @@
+//! One view that has a machine.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use foldhash::HashMap;
+use tabletide_model::{Nanos, Offset, Position, Result, TableId, ensure, error};
+
+use super::checkpoint::SavedView;
+use super::inlet::Inlet;
+use super::{Derived, Machine};
+use crate::engine::Shared;
+use crate::table::Table;
+
+pub(super) struct Running {
+    pub(super) table: Arc<Table>,
+    machine: Box<dyn Machine>,
+    pub(super) inlets: Vec<Inlet>,
+    /// Whether it has had a cycle. An aggregate of no rows has a row all the same.
+    started: bool,
+}
+
+/// A bug in one view must not take the others with it.
+pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|_| Err(error!(Failed, "it met a bug; see the server's log")))
+}
+
+impl Running {
+    /// `is_new` says that it has just been made, and not found at a start.
+    pub(super) fn start(
+        shared: &Shared,
+        table: &Arc<Table>,
+        mut machine: Box<dyn Machine>,
+        saved: Option<SavedView>,
+        is_new: bool,
+    ) -> Result<Self> {
+        let how = &table.derived.as_ref().expect("it is a view").how;
+        let mut inlets = Vec::new();
+        for (nth, state) in how.sources.iter().enumerate() {
+            let (source, subject) =
+                (shared.catalog.find(&table.project, &state.subject)?, &state.subject);
+            let from =
+                saved.as_ref().and_then(|saved| saved.positions.get(nth)).map(|saved| saved.1);
+            let root = source.root();
+            let same = from.is_none_or(|from| !root.durable || from.identity == root.identity);
+            ensure!(same, Damaged, "{subject} has lost rows; drop the view and create it again");
+            let inlet = Inlet::open(shared, &source, state.width, from.map(|from| from.offset))?;
+            ensure!(
+                is_new
+                    || from.is_some()
+                    || !(how.lasts && root.durable)
+                    || inlet.next == state.start,
+                Damaged,
+                "its checkpoint is missing or damaged, and {subject} has been trimmed since it was \
+                 made; restore a backup, or drop it and create it again"
+            );
+            inlets.push(inlet);
+        }
+        if let Some(saved) = saved {
+            let state = saved.state?;
+            table.feed(guarded(|| machine.load(&state))?, shared.clock.now())?;
+        }
+        let running = Self { table: table.clone(), machine, inlets, started: false };
+        *running.derived().progress.lock() =
+            running.inlets.iter().map(|i| (i.root().clone(), None)).collect();
+        Ok(running)
+    }
+
+    fn derived(&self) -> &Derived {
+        self.table.derived.as_ref().expect("it is a view")
+    }
+
+    /// One cycle, up to the `ends` that the published tables had when it began. Returns whether it
+    /// took anything in.
+    pub(super) async fn step(
+        &mut self,
+        ends: &HashMap<TableId, Offset>,
+        now: Nanos,
+    ) -> Result<bool> {
+        // Sources are taken in by commit time, so that catching up gives what keeping up would have.
+        let mut time = Nanos::MAX;
+        for inlet in &mut self.inlets {
+            let root = inlet.root();
+            let end =
+                ends.get(&root.id).copied().unwrap_or_else(|| root.retained.lock().offsets.end);
+            time = time.min(inlet.fetch(end).await?.unwrap_or(Nanos::MAX));
+        }
+        let before: Vec<_> = self.inlets.iter().map(|inlet| inlet.next).collect();
+        let inputs =
+            self.inlets.iter_mut().map(|inlet| inlet.take(time)).collect::<Result<Vec<_>>>()?;
+        let is_first = !std::mem::replace(&mut self.started, true);
+        if is_first || inputs.iter().any(|input| !input.changes.is_empty()) {
+            let change = guarded(|| self.machine.step(inputs))?;
+            self.table.feed(vec![change], now)?;
+            self.derived().late_rows.store(self.machine.late_rows(), Ordering::Relaxed);
+        }
+        let moved = is_first || !self.inlets.iter().map(|inlet| inlet.next).eq(before);
+        if moved {
+            let Derived { progress, progressed, .. } = self.derived();
+            progress
+                .lock()
+                .iter_mut()
+                .zip(&self.inlets)
+                .for_each(|(shown, inlet)| shown.1 = Some(inlet.next));
+            progressed.notify_waiters();
+        }
+        if !self.table.lasts() {
+            self.inlets.iter_mut().for_each(Inlet::unpin);
+        }
+        Ok(moved)
+    }
+
+    pub(super) fn save(&mut self) -> Result<SavedView> {
+        let position = |inlet: &Inlet| {
+            (inlet.root().id, Position { identity: inlet.root().identity, offset: inlet.next })
+        };
+        let (positions, state) =
+            (self.inlets.iter().map(position).collect(), guarded(|| self.machine.save())?);
+        Ok(SavedView { view: self.table.id, positions, state: Ok(state) })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let Derived { progress, progressed, .. } = self.derived();
+        progress.lock().clear();
+        progressed.notify_waiters();
+    }
+}
