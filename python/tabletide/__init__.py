@@ -14,6 +14,7 @@ from ._errors import (
     BadValueError,
     ClosedError,
     Error,
+    FailedError,
     GapError,
     InvalidError,
     LimitError,
@@ -30,6 +31,7 @@ from ._graph import UpdateGraph
 from ._listener import Listener, Update
 from ._native import VERSION as __version__
 from ._readers import Receiver, Replay, receiver
+from ._remote import Shared
 from ._subscription import Handling, Subscription
 from ._table import SortDirection, Table, merge, new_table, ring_table
 from ._writer import Writer, Written
@@ -43,6 +45,7 @@ __all__ = [
     "ClosedError",
     "Delivery",
     "Error",
+    "FailedError",
     "GapError",
     "Handling",
     "InvalidError",
@@ -54,6 +57,7 @@ __all__ = [
     "Receiver",
     "Replay",
     "SchemaError",
+    "Shared",
     "SortDirection",
     "SqlError",
     "Subscription",

@@ -17,6 +17,7 @@ from ._data import Data, capsules, to_batches
 from ._delivery import Delivery
 from ._errors import InvalidError
 from ._filters import Filter
+from ._graph import UpdateGraph, current
 from ._lifetime import Closing, open_things
 from ._options import (
     Options,
@@ -27,7 +28,9 @@ from ._options import (
     table_columns,
 )
 from ._readers import Replay
+from ._remote import Link, Shared
 from ._subscription import Handling, Subscription
+from ._table import Table
 from ._values import Time, names, text, time
 from ._writer import Writer
 
@@ -107,6 +110,7 @@ class Client(Closing):
         self, native: _native.Client, where: str, server: _native.Server | None = None
     ) -> None:
         self._inner, self._where, self._server = native, where, server
+        self._links: set[Link] = set()
 
     def serve(self, address: str = _native.DEFAULT_ADDRESS) -> str:
         """Opens a loopback port to a server from `open`, and returns its `HOST:PORT`."""
@@ -134,7 +138,7 @@ class Client(Closing):
         self,
         table: str,
         columns: Mapping[str, str | pa.DataType] | pa.Schema | str,
-        storage: Literal["durable", "memory"] | None = None,
+        storage: Literal["durable", "memory", "blink"] | None = None,
         filter_column: str | None = None,
         time_column: str | None = None,
         dedupe_on: str | Iterable[str] | None = None,
@@ -282,6 +286,7 @@ class Client(Closing):
             with_times: Fills in `Delivery.times`.
             auto_ack: Whether the next poll, or the handler's return, acknowledges a delivery.
             reconnect: Whether a lost connection is made again.
+            conflate: On a view that has a key, gives each row's latest value, not every change.
             handler: Is called with each delivery, on a thread of its own.
             batch_size: The handler is called once so many rows wait,
             throttle: or once so many seconds have passed since its last call.
@@ -376,6 +381,37 @@ class Client(Closing):
         """
         start, end, files = self._inner.archive(table, folder, time(until), trim, force)
         return Archived(range(start, end), files)
+
+    def table(
+        self,
+        table: str,
+        offset: Start = "earliest",
+        *,
+        blink: bool = False,
+        update_graph: UpdateGraph | None = None,
+        **options: Unpack[SubscribeOptions],
+    ) -> Table:
+        """A table or view of the server as a source in a local graph, with the rows it has now.
+
+        It follows the server until it is released or the client is closed, and fails if the
+        server's table does. It takes the options of `subscribe`.
+
+        Args:
+            blink: Keeps no rows, where otherwise it keeps them all. Derive from it under
+                `hold()`, or the first will have gone by.
+        """
+        graph, settings = current(update_graph), subscribe_options(None, offset, **options)
+        native, source = _native.Source.open(self._inner, table, settings, graph._inner, blink)
+        Link(source, self)
+        return Table(native, graph)
+
+    def share(self, table: Table, name: str) -> Shared:
+        """Lists a local table on the server, where others can subscribe to it and query it.
+
+        That lasts until the result, the table or the client is closed. If the table fails,
+        subscribers are told why.
+        """
+        return Shared(self, table, name)
 
     def sql(self, query: str, params: Sequence[Any] | None = None) -> pa.Table:
         """Runs a query. `params` are the values of `$1`, `$2` and so on."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from . import _native
 from ._errors import ClosedError
@@ -60,6 +60,26 @@ class Delivery:
     def times(self) -> list[int] | None:
         """Each row's time in nanoseconds since 1970, in a replay or with `with_times`."""
         return self._inner.times()
+
+    @property
+    def kind(self) -> Literal["append", "snapshot", "upsert", "remove"]:
+        """What the rows do to their table."""
+        return self._inner.kind()
+
+    @property
+    def ids(self) -> list[int] | None:
+        """For a view that has no offsets, each row's id, which stays when the row is replaced."""
+        return self._inner.ids()
+
+    @property
+    def starts_again(self) -> bool:
+        """Whether it begins a snapshot, which takes the place of all that came before."""
+        return self._inner.starts_again()
+
+    @property
+    def ends_cycle(self) -> bool:
+        """Whether it is the last of a cycle, or of a snapshot."""
+        return self._inner.ends_cycle()
 
     @property
     def caught_up(self) -> bool:

@@ -92,6 +92,12 @@ class SqlError(Error):
     code = "sql"
 
 
+class FailedError(Error):
+    """A view or live table has failed, or one that it is made from has."""
+
+    code = "failed"
+
+
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 

@@ -50,6 +50,7 @@ class SubscribeOptions(TypedDict, total=False):
     with_times: bool
     auto_ack: bool
     reconnect: bool
+    conflate: bool
 
 
 def subscribe_options(
@@ -66,6 +67,7 @@ def subscribe_options(
     with_times: bool = False,
     auto_ack: bool = True,
     reconnect: bool = True,
+    conflate: bool = False,
 ) -> dict[str, Any]:
     return locals() | {
         "offset": None if offset is None else str(offset),

@@ -158,7 +158,7 @@ def test_a_failure_reaches_all_downstream_once(graph):
         publisher.add(ROW)
     graph.step()
     graph.step()
-    assert seen == [(1, 0, 0), "boom [handler]"]
+    assert seen == [(1, 0, 0), "boom [failed]"]
     with pytest.raises(tt.Error, match="boom"):
         sums.tail(1)
     assert "failed: boom" in repr(sums)

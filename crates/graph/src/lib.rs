@@ -25,8 +25,8 @@ mod rows;
 mod view;
 
 pub use local::{
-    Agg, Function, GraphOptions, Hold, Listener, Prepared, PublisherOptions, Table, TablePublisher,
-    Update, UpdateGraph, table_publisher,
+    Agg, Function, GraphOptions, Hold, Listener, Prepared, PublisherOptions, Shared, Table,
+    TablePublisher, Update, UpdateGraph, table_publisher,
 };
 pub use tabletide_model::Shape;
 pub use view::Views;

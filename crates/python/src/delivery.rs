@@ -40,6 +40,22 @@ impl Delivery {
         self.0.times.as_deref()
     }
 
+    fn kind(&self) -> &'static str {
+        self.0.kind.name()
+    }
+
+    fn ids(&self) -> Option<&[u64]> {
+        self.0.ids.as_deref()
+    }
+
+    fn starts_again(&self) -> bool {
+        self.0.starts_again
+    }
+
+    fn ends_cycle(&self) -> bool {
+        self.0.ends_cycle
+    }
+
     fn caught_up(&self) -> bool {
         self.0.caught_up
     }

@@ -45,7 +45,7 @@ mod _native {
         arrow::{Batch, Columns},
         client::{Client, Server},
         delivery::Delivery,
-        graph::{Graph, Hold, Listener, Publisher, Table, Update},
+        graph::{Graph, Hold, Listener, Publisher, Shared, Source, Table, Update},
         held::note_fork,
         query::Query,
         reader::{Receiver, Replay},

@@ -152,6 +152,7 @@ pub(crate) struct Subscribe {
     with_times: bool,
     auto_ack: bool,
     reconnect: bool,
+    conflate: bool,
 }
 
 impl Subscribe {
@@ -174,6 +175,7 @@ impl Subscribe {
         Ok(options
             .reset_offset(self.reset_offset)
             .auto_ack(self.auto_ack)
+            .conflate(self.conflate)
             .reconnect(self.reconnect))
     }
 }

@@ -14,6 +14,7 @@ mod operations;
 mod port;
 mod publisher;
 mod queue;
+mod remote;
 mod table;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -23,10 +24,11 @@ pub use graph::{GraphOptions, UpdateGraph};
 pub use listen::{Listener, Update};
 pub use publisher::{Prepared, PublisherOptions, TablePublisher, table_publisher};
 pub use queue::Hold;
+pub use remote::Shared;
 pub use table::Table;
 use tabletide_model::{Result, error};
 
 /// A panic in one table or callback must not stop the graph's others.
 fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(error!(Handler, "it panicked")))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(error!(Failed, "it panicked")))
 }

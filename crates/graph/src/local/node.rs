@@ -84,11 +84,18 @@ impl Node {
         Self::new(Layout::plain(schema, Shape::Append), None, Delta::adding(rows)).map(Arc::new)
     }
 
-    pub(super) fn source(port: Arc<Port>, shape: Shape, chunk_rows: usize) -> Result<Arc<Self>> {
+    /// It starts with the rows of `first`.
+    pub(super) fn source(
+        port: Arc<Port>,
+        shape: Shape,
+        chunk_rows: usize,
+        first: Vec<Item>,
+    ) -> Result<Arc<Self>> {
         let (layout, graph) = (Layout::plain(port.schema.clone(), shape), port.graph.clone());
         graph.queue().lock().check_running()?;
-        let inlet = Inlet::new(layout.all.clone(), shape, chunk_rows);
-        let mut node = Self::new(layout, Some(Work::Source(inlet)), Delta::default())?;
+        let mut inlet = Inlet::new(layout.all.clone(), shape, chunk_rows);
+        let rows = receive(&mut inlet, first, &mut None)?;
+        let mut node = Self::new(layout, Some(Work::Source(inlet)), rows)?;
         (node.graph, node.port) = (Some(graph.clone()), Some(port));
         let node = Arc::new(node);
         graph.nodes().push(Arc::downgrade(&node));

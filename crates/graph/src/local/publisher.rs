@@ -61,7 +61,10 @@ pub fn table_publisher(
     ensure!(chunk_size > 0, Invalid, "chunk_size must be at least one row");
     let graph = graph.map_or_else(UpdateGraph::default_graph, Ok)?;
     let port = Port::new(name, schema, graph, (on_flush, on_shutdown));
-    Ok((Table(Node::source(port.clone(), Shape::Blink, chunk_size)?), TablePublisher(port)))
+    Ok((
+        Table(Node::source(port.clone(), Shape::Blink, chunk_size, Vec::new())?),
+        TablePublisher(port),
+    ))
 }
 
 /// Adds rows to a blink table, from any thread. It does not keep the table from being released.

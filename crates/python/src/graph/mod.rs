@@ -2,6 +2,7 @@
 
 mod listen;
 mod publisher;
+mod remote;
 mod table;
 
 use std::time::Instant;
@@ -14,6 +15,7 @@ use tabletide_model::error;
 
 pub(crate) use self::listen::{Listener, Update};
 pub(crate) use self::publisher::Publisher;
+pub(crate) use self::remote::{Shared, Source};
 pub(crate) use self::table::Table;
 use crate::callback::call;
 use crate::error::OrRaise;
@@ -63,7 +65,7 @@ fn call_back(
     let called = Python::try_attach(|py| {
         let pending = PyErr::take(py);
         let result = argument(py).and_then(|argument| call(function.bind(py), (argument,)));
-        let result = result.map(drop).map_err(|raised| error!(Handler, "{raised}"));
+        let result = result.map(drop).map_err(|raised| error!(Failed, "{raised}"));
         pending.into_iter().for_each(|pending| pending.restore(py));
         result
     });

@@ -86,7 +86,7 @@ impl Publisher {
     }
 
     fn publish_failure(&self, py: Python, message: &str) -> PyResult<()> {
-        self.get(py).map(|publisher| publisher.publish_failure(error!(Handler, "{message}")))
+        self.get(py).map(|publisher| publisher.publish_failure(error!(Failed, "{message}")))
     }
 
     fn close(&self, py: Python) -> PyResult<()> {
