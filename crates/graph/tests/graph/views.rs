@@ -329,6 +329,21 @@ fn state_is_bounded() {
     assert_eq!(error.code(), Code::Limit);
 }
 
+/// The file was saved by version 1, after the rows `a 1 1, a 9 2, b 2 3` and `a 0 10, b 2 20`.
+/// If it cannot be read, nor can users' checkpoints.
+#[test]
+fn a_checkpoint_of_the_first_version_is_read() {
+    let text = "with (horizon = '1h') as select t.k, count(distinct t.v), sum(u.v * 0.5), var(t.v), max(u.v) \
+                from t asof join u match_condition (t.ts >= u.ts) using (k) group by t.k union all \
+                (select k, count(*), sum(v * 0.5), sum(v), last_value(v order by ts) from u group by k limit 5)";
+    let mut view = Driven::new(text, TIMED, [Shape::Append; 2]);
+    let loaded = view.machine.load(include_bytes!("checkpoint-1")).unwrap();
+    loaded.iter().for_each(|change| view.rows.apply(change).unwrap());
+    view.feed(TIMED, ["b 3 5", "a 5 30"]);
+    let wanted = ["a 2 20 0.5 30", "a 2 20 40 30", "b 1 10 20 20", "b 2 20 2 20"];
+    assert_eq!(sorted(view.lines()), wanted);
+}
+
 #[test]
 fn another_views_checkpoint_is_refused() {
     let view = |call| {
