@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArray};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::FieldRef;
@@ -33,6 +33,10 @@ impl Sql {
             _ => self.query,
         };
         let mut query = client.sql(&text)?;
+        // Making or dropping a view gives no columns.
+        if query.schema().fields().is_empty() {
+            return Ok(query.try_for_each(|rows| rows.map(drop))?);
+        }
         let (interrupt, schema) = (Interrupt::watch()?, writable(&query.schema())?);
         let options = OutputOptions { format: self.format, ..OutputOptions::default() };
         let mut output = Output::open(&schema, &options)?;
@@ -47,7 +51,6 @@ impl Sql {
 
 /// The columns in which a result is written. What no column type holds, such as a struct, is text.
 fn writable(result: &arrow_schema::Schema) -> Result<Schema> {
-    ensure!(!result.fields().is_empty(), "the query has no columns");
     let mut names = HashSet::new();
     let column = |field: &FieldRef| {
         // An expression names its column, and a join can give two columns the same name.
