@@ -1,9 +1,11 @@
 //! One blocking connection. Every way in which it can break is an `Unavailable` error.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -41,6 +43,7 @@ pub(crate) fn wait_readable(sockets: &[BorrowedFd], timeout: Duration) -> bool {
 pub(crate) struct Socket {
     socket: Arc<socket2::Socket>,
     silence: Duration,
+    deaf: Arc<AtomicBool>,
 }
 
 impl Socket {
@@ -79,19 +82,22 @@ impl Socket {
         let _ = self.socket.shutdown(Shutdown::Both);
     }
 
-    /// Wakes every thread that waits to read it.
+    /// Ends the waits to read it, within a moment. It can still be written.
     pub(crate) fn deafen(&self) {
-        let _ = self.socket.shutdown(Shutdown::Read);
+        self.deaf.store(true, Ordering::Relaxed);
     }
 
-    /// Waits until the other end has cut the connection off.
-    pub(crate) fn wait_for_cut(&self) -> Result<()> {
-        let (began, mut fds) = (Instant::now(), [PollFd::new(&*self.socket, PollFlags::empty())]);
-        while !poll(&mut fds, Timespec::try_from(SLICE).ok().as_ref()).is_ok_and(|ready| ready > 0)
+    /// Throws away what comes until the other end has closed the connection.
+    pub(crate) fn wait_for_close(&self) -> Result<()> {
+        let (began, mut unwanted) = (Instant::now(), vec![MaybeUninit::uninit(); 64 << 10]);
+        while self
+            .socket
+            .recv(&mut unwanted)
+            .map_or_else(|error| must_wait(&error), |read| read > 0)
         {
             interrupt::check()?;
             if began.elapsed() >= self.silence {
-                return Err(lost(format_args!("nothing came for {:?}", self.silence)));
+                return Err(lost(format_args!("it was not closed within {:?}", self.silence)));
             }
         }
         Ok(())
@@ -132,7 +138,7 @@ impl Link {
             .set_read_timeout(Some(SLICE))
             .and(socket.set_write_timeout(Some(SLICE)))
             .map_err(lost)?;
-        let socket = Socket { socket: Arc::new(socket), silence };
+        let socket = Socket { socket: Arc::new(socket), silence, deaf: Arc::default() };
         Ok(Self { socket, outbox, inbox, waited: Duration::ZERO })
     }
 
@@ -157,6 +163,9 @@ impl Link {
                 return Ok(Some(frame));
             }
             interrupt::check()?;
+            if self.socket.deaf.load(Ordering::Relaxed) {
+                return Err(lost("it is being closed"));
+            }
             let began = Instant::now();
             let left = deadline.map_or(SLICE, |deadline| deadline.saturating_duration_since(began));
             if (left >= SLICE || wait_readable(&[self.as_fd()], left)) && self.read()? {

@@ -85,7 +85,7 @@ impl<V> Tree<V> {
             starting(&self.plain, start).chain(starting(&self.starred, "")).for_each(enter);
             return;
         }
-        self.plain.get(first).map(|child| enter((first, child)));
+        self.plain.get(first).inspect(|child| enter((first, child)));
         if !self.starred.is_empty() {
             // What comes before a component's first star must be a start of this one.
             for end in (0..=first.len()).filter(|&end| first.is_char_boundary(end)) {

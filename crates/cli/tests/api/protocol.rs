@@ -100,7 +100,7 @@ fn bad_frames_get_a_reason_and_others_notice_nothing() {
         ([&PREAMBLE[..7], &[99]].concat(), Code::Protocol, "version 99"),
         ([PREAMBLE.into(), call(Call::Status)].concat(), Code::Protocol, "no sense"),
         (raw(8, u32::MAX - 7, 0), Code::Limit, "over the limit"),
-        (raw(40 << 20, 0, 3), Code::Limit, "over the limit"),
+        (raw(40 << 20, 0, 6), Code::Limit, "over the limit"),
         (raw(7, 0, 3), Code::Protocol, "length"),
         (raw(8, 0, 99), Code::Protocol, "malformed"),
         ([hello(), rows.clone()].concat(), Code::Protocol, "no sense"),

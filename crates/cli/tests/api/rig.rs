@@ -54,6 +54,13 @@ impl Rig {
         Self::at(self.folder, |_| {})
     }
 
+    /// As [`reopen`](Self::reopen), after deleting a file from the folder.
+    pub(crate) fn reopen_without(self, file: &str) -> Self {
+        drop(self.server);
+        std::fs::remove_file(self.folder.path().join(file)).unwrap();
+        Self::at(self.folder, |_| {})
+    }
+
     /// As [`reopen`](Self::reopen), for clients that come through `proxy`.
     pub(crate) fn reopen_behind(self, proxy: &Proxy) -> Self {
         proxy.point(None);

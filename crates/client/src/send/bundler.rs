@@ -19,6 +19,7 @@ pub(crate) struct Bundler {
     gathered: Option<Gathered>,
     /// Empty between rows, and kept for its memory.
     cells: Vec<Value<'static>>,
+    subject: String,
 }
 
 /// Messages of one row that are alike.
@@ -35,6 +36,18 @@ fn recycle<'a>(mut cells: Vec<Value>) -> Vec<Value<'a>> {
     cells.into_iter().map(|_| Value::Null).collect()
 }
 
+/// Checks a subject, and gives it its leading slash in `room` if it lacks that.
+#[inline]
+fn absolute<'a>(subject: &'a str, room: &'a mut String) -> Result<&'a str> {
+    Subject::check(subject)?;
+    if subject.starts_with('/') {
+        return Ok(subject);
+    }
+    room.clear();
+    room.extend(["/", subject]);
+    Ok(room)
+}
+
 impl Bundler {
     /// Frames one message.
     pub(crate) fn add(
@@ -44,7 +57,7 @@ impl Bundler {
         label: Label,
         outbox: &mut Outbox,
     ) -> Result<()> {
-        Subject::check(subject)?;
+        let subject = absolute(subject, &mut self.subject)?;
         ensure!(data.num_rows() > 0, Invalid, "a message needs at least one row");
         let (given, columns, schema) =
             match self.schemas.take().filter(|known| known.0 == *data.schema_ref()) {
@@ -89,7 +102,7 @@ impl Bundler {
     #[inline]
     pub(super) fn add_row(&mut self, subject: &str, row: &[Value]) -> Result<()> {
         let Gathered { columns, rows, .. } = self.gathered.as_mut().expect("it has begun");
-        Subject::check(subject)?;
+        let subject = absolute(subject, &mut self.subject)?;
         let given = row.len();
         ensure!(
             given == columns.columns().len(),

@@ -118,7 +118,7 @@ impl Uplink {
         let mut outbox = std::mem::take(&mut state.outbox);
         drop(state);
         outbox.push(&Message::End(None));
-        let left = socket.send(&mut outbox).and_then(|()| socket.wait_for_cut());
+        let left = socket.send(&mut outbox).and_then(|()| socket.wait_for_close());
         socket.shut();
         left.or_else(|error| {
             if has_position { Err(error.within("the position is not saved")) } else { Ok(()) }

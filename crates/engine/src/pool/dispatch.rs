@@ -17,6 +17,9 @@ use crate::subscribe::Form;
 const HELD: (usize, u64) = (64, 16 << 20);
 const WAITING: (usize, u64) = (1024, 32 << 20);
 
+/// By the first offset of a piece: the number of its next attempt, and how many have failed.
+pub(super) type Attempts = BTreeMap<Offset, (u32, u32)>;
+
 /// Rows of one publish that go to a member together.
 #[derive(Clone)]
 pub(super) struct Piece {
@@ -76,7 +79,8 @@ pub(super) struct Holder {
     /// Leased, and not yet taken by its connection; and the number after the last that was.
     unsent: VecDeque<(Piece, Lease)>,
     sent: u64,
-    failures: u64,
+    /// How many it has failed, and the first lease since. Those before it will be returned.
+    failures: (u64, u64),
     owned: Slots,
     /// Its oldest lease, and since when that has been the oldest.
     oldest: Option<(u64, Instant)>,
@@ -95,7 +99,7 @@ impl Holder {
             leases,
             unsent,
             sent: 0,
-            failures: 0,
+            failures: (0, 0),
             owned,
             oldest: None,
             hung: None,
@@ -111,7 +115,7 @@ impl Holder {
     }
 
     fn grant(&mut self, piece: Piece) {
-        let (attempt, failures) = (piece.attempt, piece.keys.as_ref().map(|_| self.failures));
+        let (attempt, failures) = (piece.attempt, piece.keys.as_ref().map(|_| self.failures.0));
         let number = self.leases.grant(piece.clone(), 1, piece.bytes());
         self.unsent.push_back((piece, Lease { number, attempt, failures }));
         self.bell.notify_waiters();
@@ -128,6 +132,8 @@ pub(super) struct Dispatch {
     waiting_bytes: u64,
     /// On their way to the dead-letter table.
     pub(super) dead: VecDeque<Piece>,
+    /// Those of an earlier run of the group.
+    pub(super) earlier: Attempts,
     turn: usize,
     used: Slots,
     /// Every selected row before this offset has been added.
@@ -136,7 +142,7 @@ pub(super) struct Dispatch {
 
 impl Dispatch {
     pub(super) fn new(balance: Balance, options: &tabletide_model::Group, start: Offset) -> Self {
-        let (members, waiting, waiting_bytes, dead, turn, used) = Default::default();
+        let (members, waiting, waiting_bytes, dead, earlier, turn, used) = Default::default();
         let (ack_timeout, max_attempts) = (options.ack_timeout, options.max_attempts);
         Self {
             balance,
@@ -146,13 +152,27 @@ impl Dispatch {
             waiting,
             waiting_bytes,
             dead,
+            earlier,
             turn,
             used,
             scanned: start,
         }
     }
 
-    pub(super) fn add(&mut self, piece: Piece) {
+    /// The attempts that have been made at rows that nobody holds.
+    pub(super) fn attempts(&self) -> Attempts {
+        let tried = self.waiting.values().chain(&self.dead).filter(|piece| piece.attempt > 1);
+        let tried = tried.map(|piece| (piece.first(), (piece.attempt, piece.failures)));
+        self.earlier.range(self.scanned..).map(|(&at, &made)| (at, made)).chain(tried).collect()
+    }
+
+    pub(super) fn add(&mut self, mut piece: Piece) {
+        if let Some(made) = self.earlier.remove(&piece.first()) {
+            (piece.attempt, piece.failures) = made;
+        }
+        if piece.failures >= self.max_attempts {
+            return self.dead.push_back(piece);
+        }
         (self.used, self.waiting_bytes) =
             (self.used | piece.slots, self.waiting_bytes + piece.bytes());
         self.waiting.insert(piece.first(), piece);
@@ -182,11 +202,7 @@ impl Dispatch {
         for Back { work: mut piece, seen, failed, .. } in back {
             piece.attempt += u32::from(seen);
             piece.failures += u32::from(failed);
-            if piece.failures < self.max_attempts {
-                self.add(piece)
-            } else {
-                self.dead.push_back(piece)
-            }
+            self.add(piece);
         }
     }
 
@@ -196,7 +212,9 @@ impl Dispatch {
         match report {
             Report::Taken(taken) => member.leases.taken = taken,
             Report::Settle(Range { start, end }, how) => {
-                member.failures += u64::from(how == Settled::Failed);
+                if how == Settled::Failed {
+                    member.failures = (member.failures.0 + 1, member.leases.next);
+                }
                 member.hung.take_if(|(unread, _)| end >= *unread);
                 back = member.leases.settle(start..end.min(member.sent), how);
             }
@@ -268,8 +286,8 @@ impl Dispatch {
         }
     }
 
-    /// A slot's rows wait while another member holds any of its earlier ones. A retry waits until
-    /// nobody holds any, since those are later.
+    /// A slot's rows wait while earlier ones are held by another member, or may yet be returned.
+    /// A retry waits until nobody holds any, since those are later.
     fn give_by_key(&mut self, present: &[usize]) {
         let mut owned = Vec::new();
         for (nth, member) in self.members.iter_mut().enumerate() {
@@ -280,11 +298,13 @@ impl Dispatch {
             }
         }
         slots::share(self.used, &mut owned);
-        let holds =
-            |m: &Holder| m.leases.work().fold(Slots::default(), |all, piece| all | piece.slots);
-        let mut stuck =
-            self.members.iter().fold(Slots::default(), |all, m| all | (holds(m) & !m.owned));
-        let mut held = self.members.iter().fold(Slots::default(), |all, m| all | holds(m));
+        let (mut held, mut stuck) = (Slots::default(), Slots::default());
+        for Holder { leases, owned, failures, .. } in &self.members {
+            let before =
+                |end| leases.work_before(end).fold(Slots::default(), |all, p| all | p.slots);
+            let holds = before(u64::MAX);
+            (held, stuck) = (held | holds, stuck | (holds & !*owned) | before(failures.1));
+        }
         let mut next = 0;
         while let Some((&first, piece)) = self.waiting.range(next..).next() {
             let owners = present.iter().map(|&nth| &self.members[nth]).filter(|m| m.has_room());

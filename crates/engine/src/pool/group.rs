@@ -8,7 +8,7 @@ use tabletide_model::{Balance, Result, Stop, Subscribe, Subscribed, ensure, rand
 use tokio::sync::Notify;
 
 use super::dead_letters::DeadLetters;
-use super::dispatch::{Dispatch, Piece};
+use super::dispatch::{Attempts, Dispatch, Piece};
 use super::slots;
 use crate::Session;
 use crate::subscribe::{ActionKey, Found, Reading, Tether};
@@ -22,7 +22,7 @@ const LONGEST_ACK_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 
 pub(super) struct Group {
     /// What its first member asked for, which the others must too.
-    request: Subscribe,
+    pub(super) request: Subscribe,
     pub(super) opened: Subscribed,
     pub(super) tether: Tether,
     pub(super) state: Mutex<State>,
@@ -48,6 +48,7 @@ impl Group {
         session: &Session,
         table: &Arc<Table>,
         request: &Subscribe,
+        earlier: Attempts,
     ) -> Result<Arc<Self>> {
         let options = request.group.as_ref().expect("it is a member's request");
         let timeout = options.ack_timeout;
@@ -73,7 +74,8 @@ impl Group {
         let (action, peer) = (ActionKey::named(&options.name)?, "a group".into());
         let (reading, opened) =
             Reading::open(&session.shared, table, Some(action), &own, &peer).await?;
-        let dispatch = Dispatch::new(balance, options, opened.start.offset);
+        let mut dispatch = Dispatch::new(balance, options, opened.start.offset);
+        dispatch.earlier = earlier;
         let state = State {
             dispatch,
             caught_up: false,

@@ -8,7 +8,7 @@ use tabletide_model::Settled;
 
 pub(crate) struct Leases<T> {
     held: VecDeque<Held<T>>,
-    next: u64,
+    pub(crate) next: u64,
     /// Every unit before this has reached the member's program.
     pub(crate) taken: u64,
     /// Units that are not settled.
@@ -50,7 +50,12 @@ impl<T: Clone> Leases<T> {
     }
 
     pub(crate) fn work(&self) -> impl Iterator<Item = &T> {
-        self.held.iter().map(|held| &held.work)
+        self.work_before(u64::MAX)
+    }
+
+    /// The work whose numbers begin before this one.
+    pub(crate) fn work_before(&self, number: u64) -> impl Iterator<Item = &T> {
+        self.held.iter().take_while(move |held| held.first < number).map(|held| &held.work)
     }
 
     /// The number of the work that has been held longest.

@@ -6,15 +6,20 @@ use foldhash::HashMap;
 use tabletide_model::{Position, Report, Result, Subscribe, Subscribed, random_id};
 use tokio::sync::{Mutex, Notify};
 
-use super::dispatch::Holder;
+use super::dispatch::{Attempts, Holder};
 use super::group::Group;
 use crate::subscribe::{ActionKey, Tether, unsubscribed};
 use crate::table::Table;
 use crate::{Delivery, Event, Session};
 
-/// A table's groups, by name. A group runs only while it has members.
+/// A table's groups, by name.
 #[derive(Default)]
-pub(crate) struct Groups(Mutex<HashMap<String, Weak<Group>>>);
+pub(crate) struct Groups {
+    /// A group runs only while it has members.
+    running: Mutex<HashMap<String, Weak<Group>>>,
+    /// What those that have stopped had tried, so that a row that kills a lone member is counted.
+    attempts: parking_lot::Mutex<HashMap<String, Attempts>>,
+}
 
 /// Dropping it hands what it holds to the others.
 pub(crate) struct Member {
@@ -41,7 +46,7 @@ impl Member {
         if request.resume.is_some() && !is_held() {
             return Err(unsubscribed(table));
         }
-        let mut groups = table.groups.0.lock().await;
+        let mut groups = table.groups.running.lock().await;
         groups.retain(|_, group| group.strong_count() > 0);
         if let Some(group) =
             groups.get(name).and_then(Weak::upgrade).filter(|g| g.tether.check().is_ok())
@@ -51,7 +56,8 @@ impl Member {
                 return Ok(joined);
             }
         }
-        let group = Group::open(session, table, request).await?;
+        let attempts = table.groups.attempts.lock().remove(name).filter(|_| is_held());
+        let group = Group::open(session, table, request, attempts.unwrap_or_default()).await?;
         groups.insert(name.into(), Arc::downgrade(&group));
         Self::sit(group, request).ok_or_else(|| unsubscribed(table))
     }
@@ -116,8 +122,16 @@ impl Seat {
     pub(crate) fn leave(&self, clean: bool) {
         self.group.change(|state| {
             state.dispatch.leave(self.id, clean);
-            if state.dispatch.members.is_empty() {
-                self.group.tether.untie();
+            let Group { tether, request, .. } = &*self.group;
+            if state.dispatch.members.is_empty() && tether.check().is_ok() {
+                let attempts = Some(state.dispatch.attempts()).filter(|made| !made.is_empty());
+                tether
+                    .table
+                    .groups
+                    .attempts
+                    .lock()
+                    .extend(request.saved_as().map(Into::into).zip(attempts));
+                tether.untie();
             }
         });
     }
