@@ -32,6 +32,7 @@ from ._listener import Listener, Update
 from ._native import VERSION as __version__
 from ._readers import Receiver, Replay, receiver
 from ._remote import Shared
+from ._sender import Sender, Sent
 from ._subscription import Handling, Subscription
 from ._table import SortDirection, Table, merge, new_table, ring_table
 from ._writer import Writer, Written
@@ -57,6 +58,8 @@ __all__ = [
     "Receiver",
     "Replay",
     "SchemaError",
+    "Sender",
+    "Sent",
     "Shared",
     "SortDirection",
     "SqlError",

@@ -10,16 +10,17 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack, overload
 
 from . import _filters, _native, _query
-from ._data import Data, capsules, to_batches
+from ._data import Data, capsules, to_batches, to_message
 from ._delivery import Delivery
 from ._errors import InvalidError
 from ._filters import Filter
 from ._graph import UpdateGraph, current
 from ._lifetime import Closing, open_things
 from ._options import (
+    Balance,
     Options,
     Start,
     SubscribeOptions,
@@ -29,6 +30,7 @@ from ._options import (
 )
 from ._readers import Replay
 from ._remote import Link, Shared
+from ._sender import Sender
 from ._subscription import Handling, Subscription
 from ._table import Table
 from ._values import Time, names, text, time
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Info = dict[str, Any]
+Columns: TypeAlias = "Mapping[str, str | pa.DataType] | pa.Schema | str"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,7 @@ def connect(
     Args:
         address: By default `$TABLETIDE_SERVER`, or else `127.0.0.1:8848`.
         project: The project of every table that the client names.
+        name: By this a sorted pool chooses, lowest first: an underscore and the process id.
         zone: The zone of published times that have none, for columns that have one, and the
             reverse.
         connect_timeout: Seconds for which a call tries to reach a server that is away: 2.
@@ -119,7 +123,7 @@ class Client(Closing):
         return self._server.listen(address)
 
     def close(self) -> None:
-        """Closes its subscriptions and writers, and stops its server if it has one."""
+        """Closes its subscriptions, writers and senders, and stops its server if it has one."""
         self._leave(interrupted=False)
 
     def _leave(self, interrupted: bool) -> None:
@@ -137,7 +141,7 @@ class Client(Closing):
     def create_table(
         self,
         table: str,
-        columns: Mapping[str, str | pa.DataType] | pa.Schema | str,
+        columns: Columns,
         storage: Literal["durable", "memory", "blink"] | None = None,
         filter_column: str | None = None,
         time_column: str | None = None,
@@ -152,7 +156,8 @@ class Client(Closing):
 
         Args:
             columns: `{"sym": "symbol"}`, `"sym symbol, price float64"` or an Arrow schema.
-            storage: Durable by default, except on a server that has no folder.
+            storage: Durable by default, except on a server that has no folder. A blink table keeps
+                only its last publish.
             filter_column: The column that subscribers can filter on.
             time_column: What `since`, `until` and `replay` go by, in place of commit time.
             dedupe_on: A row is dropped if a retained one has the same values in these columns.
@@ -200,7 +205,7 @@ class Client(Closing):
         return self.status()["tables"]
 
     def status(self) -> dict[str, list[Info]]:
-        """The project's `"tables"`, and their `"subscriptions"` with their lag."""
+        """The project's `"tables"`, their `"subscriptions"` with lag, and those `"by_pattern"`."""
         return _info(self._inner.status())
 
     def publish(self, table: str, data: Data) -> Ack:
@@ -231,10 +236,57 @@ class Client(Closing):
         writer._belong_to(self)
         return writer
 
+    def send(
+        self,
+        subject: str,
+        data: Data,
+        balance: Balance | None = None,
+        *,
+        columns: Columns | None = None,
+    ) -> int:
+        """Sends rows as one message, which is not stored, and returns how many subscribers got it.
+
+        Args:
+            subject: A subject or a pattern, but not a table's name.
+            balance: Chooses one member of the pool to get it. Subscribers that have load balancing
+                off get it too.
+            columns: The message's columns, as for `create_table`. By default, those of the data.
+        """
+        known = self._message_columns(columns)
+        return self._inner.send(subject, to_message(data, self._inner, known), known, balance)
+
+    def sender(self, columns: Columns | None = None, balance: Balance | None = None) -> Sender:
+        """Opens a pipelined sender. Leaving its `with` block waits for every answer.
+
+        `columns` and `balance` are those of its messages, as for `send`. `send_row` needs columns.
+        """
+        sender = Sender(self._inner, self._message_columns(columns), balance)
+        sender._belong_to(self)
+        return sender
+
+    def _message_columns(self, columns: Columns | None) -> _native.Columns | None:
+        return None if columns is None else self._inner.message_columns(table_columns(columns))
+
+    def enable_commands(self, commands: str | Iterable[str]) -> None:
+        """Sets the commands that CONTROL messages may run on this client's subscriptions.
+
+        They are `"subscribe"` and `"unsubscribe"`, and at first none is enabled. `"_all"` stands
+        for both, and `"!NAME"` leaves one out. A refusal is logged.
+        """
+        self._inner.enable_commands(names(commands))
+
+    def control(self, subject: str, command: str) -> int:
+        """Sends a CONTROL message such as `"subscribe /x"`, and returns how many got it.
+
+        Each runs it on the subscription that it came by, when that is next polled, if its client
+        has enabled the command.
+        """
+        return self._inner.control(subject, command)
+
     @overload
     def subscribe(
         self,
-        table: str,
+        subject: str | Iterable[str],
         action: str | None = None,
         offset: Start | None = None,
         *,
@@ -245,7 +297,7 @@ class Client(Closing):
     @overload
     def subscribe(
         self,
-        table: str,
+        subject: str | Iterable[str],
         action: str | None = None,
         offset: Start | None = None,
         *,
@@ -258,7 +310,7 @@ class Client(Closing):
 
     def subscribe(
         self,
-        table: str,
+        subject: str | Iterable[str],
         action: str | None = None,
         offset: Start | None = None,
         *,
@@ -268,9 +320,11 @@ class Client(Closing):
         throttle: float = 1.0,
         **options: Unpack[SubscribeOptions],
     ) -> Subscription | Handling:
-        """Subscribes. Every selected row that is published after this returns will be delivered.
+        """Subscribes. Whatever is published or sent after this returns will be delivered.
 
         Args:
+            subject: A table, the subject of messages, a pattern such as `"/md/*/trades"` or
+                `"/md/..."`, or a list of any of them. What meets several comes once.
             action: Saves the position under this name. A saved position wins over `offset`.
             offset: Where to start; -1 is the next new row. By default that, but the earliest row
                 with `since`, `until`, `stop` or `follow=False`.
@@ -287,10 +341,22 @@ class Client(Closing):
             auto_ack: Whether the next poll, or the handler's return, acknowledges a delivery.
             reconnect: Whether a lost connection is made again.
             conflate: On a view that has a key, gives each row's latest value, not every change.
+            conflate: On a view that has a key, gives each row's latest value, not every change.
+            group: Shares each table's rows with the others of this name, over one saved position.
+                All must give the same settings:
+            balance: `"key"` if the table has a filter column, else `"round_robin"`; or
+                `"weighted"` or `"sorted"`.
+            ack_timeout: Seconds that a member may take over a delivery before it has failed: 30.
+            max_attempts: After so many failures, rows go to the dead-letter table: 5.
+            dead_letter: That table: `/_dead/GROUP/TABLE`.
+            load_balancing: If false, gets every balanced message, besides the chosen member.
+            gather_messages: Gives one-row messages that arrive together as one delivery, which is
+                far faster. `Delivery.subjects` then has each row's subject.
             handler: Is called with each delivery, on a thread of its own.
             batch_size: The handler is called once so many rows wait,
             throttle: or once so many seconds have passed since its last call.
-            on_gap: Is told of trimmed offsets. Without it, a gap ends a handler's subscription.
+            on_gap: Is told of trimmed offsets, and with an empty range of any other gap. Without
+                it, a gap ends a handler's subscription.
         """
         for function in (handler, on_gap):
             if function is not None and (
@@ -301,7 +367,11 @@ class Client(Closing):
             raise InvalidError("batch_size and on_gap need a handler")
         if batch_size < 0:
             raise InvalidError("batch_size cannot be negative")
-        native = self._inner.subscribe(table, subscribe_options(action, offset, **options))
+        settings = subscribe_options(action, offset, **options)
+        if isinstance(subject, str):
+            native = self._inner.subscribe(subject, settings)
+        else:
+            native = self._inner.subscribe_all(list(subject), settings)
         if handler is None:
             return Subscription(self, native)
         return Handling(self, native, handler, on_gap, batch_size, throttle)
@@ -311,8 +381,8 @@ class Client(Closing):
     ) -> None:
         """Ends the subscription with this action, wherever it is, or this client's that have none.
 
-        Rows that wait are dropped, and no handler starts after this returns. `remove_offset` says
-        whether the saved position is deleted.
+        `table` may be a pattern, and `action` a group. Rows that wait are dropped, and no handler
+        starts after this returns. `remove_offset` says whether the saved position is deleted.
         """
         self._inner.unsubscribe(table, action, remove_offset)
 
@@ -414,7 +484,10 @@ class Client(Closing):
         return Shared(self, table, name)
 
     def sql(self, query: str, params: Sequence[Any] | None = None) -> pa.Table:
-        """Runs a query. `params` are the values of `$1`, `$2` and so on."""
+        """Runs a query. `params` are the values of `$1`, `$2` and so on.
+
+        It also runs `CREATE VIEW` and `DROP VIEW`, whose result has no columns.
+        """
         with _query.Query(self, self._inner.sql(query, _query.parameters(params))) as running:
             return running.reader().read_all()
 

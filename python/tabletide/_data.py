@@ -15,7 +15,7 @@ from ._errors import refusal
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from ._native import Capsules, Columns
+    from ._native import Batch, Capsules, Client, Columns
 
 
 class ArrowStream(Protocol):
@@ -30,17 +30,41 @@ Data = ArrowStream | ArrowArray | Mapping[str, Any]
 """A pyarrow, pandas or polars table, anything else that exports Arrow, or a dict of columns."""
 
 
+Read = Callable[[str, list[Any]], "Batch | None"]
+"""Reads the Python values of the column with this name."""
+
+
 def to_batches(data: Data, columns: Callable[[], Columns]) -> list[pa.RecordBatch]:
     """At least one batch. `columns` is asked for only if there are Python values to read."""
+    columns = cache(columns)
+    return _batches(data, lambda name, values: columns().read(name, values))
+
+
+def to_message(data: Data, client: Client, columns: Columns | None) -> list[Capsules]:
+    """Without `columns`, Python values are given the type that pyarrow sees in them."""
+
+    def guess(name: str, values: list[Any]) -> Batch | None:
+        import pyarrow as pa
+
+        try:
+            column = client.message_columns([(name, pa.infer_type(values, from_pandas=False))])
+        except pa.ArrowException as error:
+            raise refusal("schema", f"column {name!r}: {error}; name the columns' types") from error
+        return column.read(name, values)
+
+    return capsules(_batches(data, columns.read if columns else guess))
+
+
+def _batches(data: Data, read: Read) -> list[pa.RecordBatch]:
     import pyarrow as pa
 
     if isinstance(data, pa.RecordBatch):
         return [data]
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):
-        table = _table(_frame_columns(data), columns)
+        table = _table(_frame_columns(data), read)
     elif isinstance(data, Mapping):
-        table = _table(list(data.items()), columns)
+        table = _table(list(data.items()), read)
     elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
         try:
             table = pa.table(data)
@@ -69,18 +93,18 @@ def _frame_columns(frame: Any) -> list[tuple[Any, Any]]:
     return [*levels, *frame.items()]
 
 
-def _table(given: list[tuple[Any, Any]], columns: Callable[[], Columns]) -> pa.Table:
+def _table(given: list[tuple[Any, Any]], read: Read) -> pa.Table:
     import pyarrow as pa
 
-    columns, names = cache(columns), [str(name) for name, _ in given]
-    arrays = [_array(str(name), values, columns) for name, values in given]
+    names = [str(name) for name, _ in given]
+    arrays = [_array(str(name), values, read) for name, values in given]
     if len({len(array) for array in arrays}) > 1:
         lengths = ", ".join(f"{n} has {len(a)}" for n, a in zip(names, arrays, strict=True))
         raise refusal("schema", f"the columns differ in length: {lengths}")
     return pa.Table.from_arrays(arrays, names=names)
 
 
-def _array(name: str, values: Any, columns: Callable[[], Columns]) -> pa.Array | pa.ChunkedArray:
+def _array(name: str, values: Any, read: Read) -> pa.Array | pa.ChunkedArray:
     import pyarrow as pa
 
     if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__iter__"):
@@ -100,5 +124,5 @@ def _array(name: str, values: Any, columns: Callable[[], Columns]) -> pa.Array |
         values = values.to_numpy(na_value=None, copy=True)
     # pyarrow would guess one type for them all, and round or shift those that are of another.
     values = list(values)
-    read = columns().read(name, values)
-    return pa.nulls(len(values)) if read is None else pa.record_batch(read).column(0)
+    batch = read(name, values)
+    return pa.nulls(len(values)) if batch is None else pa.record_batch(batch).column(0)

@@ -21,7 +21,7 @@ _TURN = 0.2
 
 
 class Delivery:
-    """Some rows of one table. `polars.DataFrame` and `pyarrow.table` take it as it is."""
+    """Some rows of one table, or a message. `polars.DataFrame` and `pyarrow.table` take it."""
 
     __slots__ = ("_data", "_inner", "_offsets")
 
@@ -32,17 +32,25 @@ class Delivery:
 
     @property
     def subject(self) -> str:
-        """The table's absolute name."""
+        """The table's absolute name, or the subject that the message was sent to."""
         return self._inner.subject()
 
     @property
+    def subjects(self) -> pa.DictionaryArray | None:
+        """Each row's subject, for messages with `gather_messages`. `subject` is then the first."""
+        import pyarrow as pa
+
+        batch = self._inner.subjects()
+        return None if batch is None else pa.record_batch(batch).column(0)
+
+    @property
     def action(self) -> str | None:
-        """The action of the subscription or push."""
+        """The action or group of the subscription or push."""
         return self._inner.action()
 
     @property
     def data(self) -> pa.RecordBatch:
-        """At least one row. Symbols are dictionary arrays."""
+        """At least one row, except at either end of a snapshot. Symbols are dictionary arrays."""
         if self._data is None:
             import pyarrow as pa
 
@@ -50,8 +58,8 @@ class Delivery:
         return self._data
 
     @property
-    def offsets(self) -> Sequence[int]:
-        """Each row's offset, as a range or a list."""
+    def offsets(self) -> Sequence[int] | None:
+        """Each row's offset, as a range or a list. Messages and rows with `ids` have none."""
         if self._offsets is None:
             self._offsets = self._inner.offsets()
         return self._offsets
@@ -86,9 +94,21 @@ class Delivery:
         """Whether the table had no more rows when these were sent."""
         return self._inner.caught_up()
 
+    @property
+    def attempt(self) -> int:
+        """1, and one more for each time that it may have been delivered before."""
+        return self._inner.attempt()
+
     def ack(self) -> None:
         """Says that it has been processed. A saved position passes it once all before it are."""
         self._inner.ack()
+
+    def nack(self) -> None:
+        """Says that processing it failed, so that it comes again with the next `attempt`.
+
+        It goes to some member of its group or pool, or else to this subscriber at its next poll.
+        """
+        self._inner.nack()
 
     def __len__(self) -> int:
         return self._inner.rows()
@@ -98,7 +118,8 @@ class Delivery:
 
     def __repr__(self) -> str:
         rows = "1 row" if len(self) == 1 else f"{len(self)} rows"
-        return f"<Delivery of {self.subject}: {rows}, {self.offsets[0]} to {self.offsets[-1]}>"
+        which = f"{self.offsets[0]} to {self.offsets[-1]}" if self.offsets else self.kind
+        return f"<Delivery of {self.subject}: {rows}, {which}>"
 
 
 class Source(Closing):

@@ -68,10 +68,13 @@ class OffsetTrimmedError(Error):
 
 
 class GapError(Error):
-    """The rows at `offsets` were trimmed before they were delivered. The subscription goes on."""
+    """Something was lost before it was delivered. The subscription goes on.
+
+    For trimmed rows, `offsets` says which. It is `None` for messages that were sent while the
+    connection was lost, and for a table that a pattern meets but that cannot be followed.
+    """
 
     code = "gap"
-    offsets: range
 
 
 class UnavailableError(Error):

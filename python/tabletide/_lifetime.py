@@ -1,6 +1,7 @@
 """Closing things: at the end of a block, with their client, and when the interpreter exits."""
 
 import atexit
+import contextlib
 import logging
 import os
 import sys
@@ -9,6 +10,7 @@ from types import TracebackType
 from typing import Self
 from weakref import WeakValueDictionary
 
+from ._errors import Error
 from ._native import note_fork
 
 GRACE = 1.0
@@ -56,6 +58,39 @@ class Closing:
             # The first error is the one that the caller is ready to catch.
             if str(failure) != str(error):
                 error.add_note(f"closing {self!r} then failed: {failure}")
+
+
+class Flushing(Closing):
+    """A writer or a sender, which has rows in flight."""
+
+    _closes_late = True
+    _closed = False
+
+    def _flush(self) -> object:
+        raise NotImplementedError
+
+    def _close(self, timeout: float | None) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Flushes, and ends it even if that fails."""
+        self._leave(interrupted=False)
+
+    def _leave(self, interrupted: bool) -> None:
+        if not self._closed:
+            self._closed = True
+            self._close(GRACE if interrupted else None)
+
+    def _at_exit(self, interrupted: bool) -> None:
+        if not (interrupted or self._closed):
+            # It stays open if it can, for the threads and exit functions that still use it.
+            with contextlib.suppress(Error, KeyboardInterrupt):
+                self._flush()
+                return
+        self._leave(interrupted=True)
+
+    def __del__(self) -> None:
+        self.close()
 
 
 _open: WeakValueDictionary[int, Closing] = WeakValueDictionary()

@@ -9,9 +9,11 @@ from ._filters import Filter
 from ._values import Time, names, time
 
 Start = int | Literal["earliest", "latest"]
+Balance = Literal["round_robin", "weighted", "sorted"]
 
 
 class Options(TypedDict, total=False):
+    name: str | None
     zone: str | None
     connect_timeout: float | None
     publish_timeout: float | None
@@ -20,6 +22,7 @@ class Options(TypedDict, total=False):
 
 def client_options(
     project: str,
+    name: str | None = None,
     zone: str | None = None,
     connect_timeout: float | None = None,
     publish_timeout: float | None = None,
@@ -51,6 +54,13 @@ class SubscribeOptions(TypedDict, total=False):
     auto_ack: bool
     reconnect: bool
     conflate: bool
+    group: str | None
+    balance: Balance | Literal["key"] | None
+    ack_timeout: float | None
+    max_attempts: int | None
+    dead_letter: str | None
+    load_balancing: bool
+    gather_messages: bool
 
 
 def subscribe_options(
@@ -68,8 +78,27 @@ def subscribe_options(
     auto_ack: bool = True,
     reconnect: bool = True,
     conflate: bool = False,
+    group: str | None = None,
+    balance: Balance | Literal["key"] | None = None,
+    ack_timeout: float | None = None,
+    max_attempts: int | None = None,
+    dead_letter: str | None = None,
+    load_balancing: bool = True,
+    gather_messages: bool = False,
 ) -> dict[str, Any]:
+    settings = {
+        "balance": balance,
+        "ack_timeout": ack_timeout,
+        "max_attempts": max_attempts,
+        "dead_letter": dead_letter,
+    }
+    for setting, value in settings.items():
+        if group is None and value is not None:
+            raise InvalidError(f"{setting} needs a group; the sender of a message balances it")
+    if group is not None and action is not None:
+        raise InvalidError("a group saves its position under its own name, so give no action")
     return locals() | {
+        "group": None if group is None else settings | {"name": group},
         "offset": None if offset is None else str(offset),
         "since": time(since),
         "until": time(until),

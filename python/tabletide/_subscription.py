@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from . import _native
 from ._delivery import Delivery, Source
-from ._errors import Error
+from ._errors import Error, InvalidError
 from ._lifetime import GRACE, Closing, log
+from ._values import names
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+def log_command(command: str, refusal: str | None) -> None:
+    """Is told of each CONTROL message."""
+    if refusal is None:
+        log.info("a CONTROL message ran %r", command)
+    else:
+        log.warning("the CONTROL message %r was refused: %s", command, refusal)
 
 
 class _Subscribed(Closing):
@@ -29,9 +38,9 @@ class _Subscribed(Closing):
         return self._inner.topic
 
     @property
-    def start_offset(self) -> int:
-        """Where it really started."""
-        return self._inner.start_offset
+    def start_offset(self) -> int | None:
+        """Where it really started, if it is to one table."""
+        return None if self._inner.by_pattern else self._inner.start_offset
 
     @property
     def skipped(self) -> range | None:
@@ -39,31 +48,52 @@ class _Subscribed(Closing):
         return self._inner.skipped()
 
     @property
-    def schema(self) -> pa.Schema:
-        """The columns of every delivery."""
+    def schema(self) -> pa.Schema | None:
+        """The columns of every delivery, if it is to one table. Otherwise each has its own."""
         import pyarrow as pa
 
-        return pa.schema(self._inner.columns())
+        return None if self._inner.by_pattern else pa.schema(self._inner.columns())
+
+    @property
+    def patterns(self) -> list[str]:
+        """Its subjects and patterns, as absolute names in order."""
+        return self._inner.patterns()
+
+    def add(self, patterns: str | Iterable[str], load_balancing: bool = True) -> None:
+        """Adds all these subjects and patterns, or none. Any thread may call this.
+
+        What is sent or published after it returns is delivered. A pattern that it has already only
+        gets the new `load_balancing`. A subscription to one table's name, not in a list, cannot be
+        changed.
+        """
+        self._inner.add(names(patterns), load_balancing)
+
+    def remove(self, patterns: str | Iterable[str]) -> None:
+        """Removes exactly these patterns, if it has them. What is on its way still arrives."""
+        self._inner.remove(names(patterns))
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.topic} from offset {self.start_offset}>"
+        start = "" if self.start_offset is None else f" from offset {self.start_offset}"
+        return f"<{type(self).__name__} {self.topic}{start}>"
 
 
 class Subscription(_Subscribed, Source):
-    """The rows of one table, in order, with no repeat and no gap that is not reported.
+    """The rows of one table, or of all the tables and messages that meet some patterns.
+
+    Outside a group, each table's come in order, with no repeat and no gap that is not reported.
 
     With `auto_ack`, asking for a delivery acknowledges the last. `close` keeps the saved position,
     and a delivery that has not been acknowledged will come again.
     """
 
     @property
-    def scanned(self) -> int:
-        """Every selected row before this offset has been received."""
-        return self._inner.progress()[0]
+    def scanned(self) -> int | None:
+        """Every selected row before this offset has been received, if it is to one table."""
+        return None if self._inner.by_pattern else self._inner.progress()[0]
 
     @property
     def caught_up(self) -> bool:
-        """Whether the table had no more rows when the server last spoke."""
+        """Whether its tables had no more rows when the server last spoke."""
         return self._inner.progress()[1]
 
     @property
@@ -79,6 +109,8 @@ class Subscription(_Subscribed, Source):
 
     def set_processed(self, offset: int) -> None:
         """Counts exactly the rows before `offset` as processed, whatever has been acknowledged."""
+        if self._inner.by_pattern:
+            raise InvalidError("under a pattern an offset names no row; acknowledge deliveries")
         self._inner.set_processed(offset)
 
     def _at_exit(self, interrupted: bool) -> None:

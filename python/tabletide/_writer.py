@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from . import _native
 from ._data import Data, capsules, to_batches
-from ._errors import Error
-from ._lifetime import GRACE, Closing
+from ._lifetime import Flushing
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,16 +25,13 @@ class Written:
     """From the first row's offset to after the last's. Other writers' rows may lie between."""
 
 
-class Writer(_native.Writer, Closing):
+class Writer(_native.Writer, Flushing):
     """Publishes rows in order, each exactly once, without waiting for each acknowledgement.
 
     If the server is away it reconnects, and writes wait once its buffer is full. When rows go
     unacknowledged for `publish_timeout`, or the server refuses them, it fails for good, and the
     error's `rows` are those that were not acknowledged.
     """
-
-    _closes_late = True
-    _closed = False
 
     def __init__(
         self, client: _native.Client, table: str, name: str | None, buffer_bytes: int | None
@@ -73,26 +68,6 @@ class Writer(_native.Writer, Closing):
         import pyarrow as pa
 
         return [pa.record_batch(batch) for batch in self._unacknowledged()]
-
-    def close(self) -> None:
-        """Flushes, and ends the writer even if that fails."""
-        self._leave(interrupted=False)
-
-    def _leave(self, interrupted: bool) -> None:
-        if not self._closed:
-            self._closed = True
-            self._close(GRACE if interrupted else None)
-
-    def _at_exit(self, interrupted: bool) -> None:
-        if not (interrupted or self._closed):
-            # It stays open if it can, for the threads and exit functions that still use it.
-            with contextlib.suppress(Error, KeyboardInterrupt):
-                self._flush()
-                return
-        self._leave(interrupted=True)
-
-    def __del__(self) -> None:
-        self.close()
 
     def __repr__(self) -> str:
         return f"<Writer {f'{self._name!r} ' if self._name else ''}to {self._table}>"

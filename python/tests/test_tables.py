@@ -58,7 +58,7 @@ def test_a_table_is_made_changed_and_dropped(client):
     assert rows(client, "t")["venue"] == [None, "X"]
     assert client.tables() == [client.describe("t")]
     client.drop_table("t")
-    assert client.status() == {"tables": [], "subscriptions": []}
+    assert not any(client.status().values())
 
 
 def test_errors_carry_their_details(client):

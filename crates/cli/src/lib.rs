@@ -22,7 +22,7 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use tabletide_client::{Client, Options};
 
-pub use status::{subscription_json, table_json};
+pub use status::{status_json, table_json};
 
 /// The address that `serve` listens on and clients dial, unless they are told another.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8848";

@@ -6,12 +6,18 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use indicatif::HumanBytes;
 use serde_json::{Value as Json, json};
-use tabletide_client::{Client, Definition, Schema, Storage, SubscriptionInfo, TableInfo, Value};
+use tabletide_client::{
+    Client, Definition, FollowerInfo, Schema, Shape, Status, Storage, Subject, SubscriptionInfo,
+    TableInfo, Value,
+};
 use tabletide_files::Format;
 use tabletide_model::batch::{Packer, RowBuilder};
 
 use crate::output::{Output, OutputOptions};
 use crate::say;
+
+/// Of one subscription, for people. Programs are shown them all.
+const PATTERNS_SHOWN: usize = 8;
 
 #[derive(Args)]
 pub(crate) struct Report {
@@ -38,16 +44,11 @@ impl Report {
     pub(crate) fn status(self, client: &Client) -> Result<()> {
         let status = client.status()?;
         if self.format == Style::Json {
-            let tables: Json = status.tables.iter().map(table_json).collect();
-            let subscriptions: Json = status.subscriptions.iter().map(subscription_json).collect();
-            return print_json(&json!({ "tables": tables, "subscriptions": subscriptions }));
+            return print_json(&status_json(&status));
         }
         print_tables(&status.tables)?;
-        if status.subscriptions.is_empty() {
-            return Ok(());
-        }
-        writeln!(io::stdout())?;
-        print_subscriptions(&status.subscriptions)
+        print_subscriptions(&status.subscriptions)?;
+        print_followers(&status.followers)
     }
 }
 
@@ -55,15 +56,26 @@ fn print_json(json: &Json) -> Result<()> {
     Ok(writeln!(io::stdout(), "{json:#}")?)
 }
 
+/// A project as programs are shown it.
+pub fn status_json(status: &Status) -> Json {
+    json!({
+        "tables": status.tables.iter().map(table_json).collect::<Json>(),
+        "subscriptions": status.subscriptions.iter().map(subscription_json).collect::<Json>(),
+        "by_pattern": status.followers.iter().map(follower_json).collect::<Json>(),
+    })
+}
+
 /// A table as programs are shown it.
-pub fn table_json(TableInfo { subject, definition, offsets, bytes, .. }: &TableInfo) -> Json {
+pub fn table_json(table: &TableInfo) -> Json {
+    let TableInfo { subject, definition, offsets, bytes, rows, shape, view, failure, .. } = table;
     let Definition { schema, storage, filter_column, time_column, dedupe_on, retention } =
         definition;
     let columns = schema.columns().iter().map(|c| json!({ "name": c.name, "type": c.column_type }));
     json!({
         "table": subject,
         "storage": storage,
-        "rows": offsets.end - offsets.start,
+        "shape": shape,
+        "rows": rows,
         "earliest_offset": offsets.start,
         "next_offset": offsets.end,
         "bytes": bytes,
@@ -74,11 +86,12 @@ pub fn table_json(TableInfo { subject, definition, offsets, bytes, .. }: &TableI
         "retain_rows": retention.rows,
         "retain_bytes": retention.bytes,
         "retain_seconds": retention.age.map(|age| age.as_secs_f64()),
+        "view": view,
+        "failure": failure,
     })
 }
 
-/// A subscription as programs are shown it.
-pub fn subscription_json(subscription: &SubscriptionInfo) -> Json {
+fn subscription_json(subscription: &SubscriptionInfo) -> Json {
     let SubscriptionInfo { subject, action, peer, push, offset, lag, trouble } = subscription;
     json!({
         "table": subject,
@@ -92,6 +105,18 @@ pub fn subscription_json(subscription: &SubscriptionInfo) -> Json {
     })
 }
 
+fn follower_json(follower: &FollowerInfo) -> Json {
+    let FollowerInfo { name, peer, patterns, waiting_bytes, unacknowledged } = follower;
+    let pattern = |(pattern, pooled): &(Subject, bool)| json!({ "pattern": pattern, "load_balancing": pooled });
+    json!({
+        "name": name,
+        "peer": peer,
+        "patterns": patterns.iter().map(pattern).collect::<Json>(),
+        "waiting_bytes": waiting_bytes,
+        "unacknowledged": unacknowledged,
+    })
+}
+
 fn print_tables(tables: &[TableInfo]) -> Result<()> {
     if tables.is_empty() {
         say!("there are no tables; make one with `tabletide create` or `tabletide publish`");
@@ -100,17 +125,35 @@ fn print_tables(tables: &[TableInfo]) -> Result<()> {
     let mut listing = Listing::new(
         "table string, storage string, rows uint64, earliest uint64, next uint64, size string, columns string",
     )?;
-    for TableInfo { subject, definition, offsets, bytes, .. } in tables {
-        let storage =
-            if definition.storage == Some(Storage::Memory) { "memory" } else { "durable" };
+    for TableInfo { subject, definition, offsets, bytes, rows, shape, .. } in tables {
+        let storage = definition.storage.unwrap_or(Storage::Durable).name();
         let (size, columns) = (HumanBytes(*bytes).to_string(), definition.schema.to_string());
-        let [rows, earliest, next] =
-            [offsets.end - offsets.start, offsets.start, offsets.end].map(Value::from);
+        let [earliest, next] = [offsets.start, offsets.end]
+            .map(|offset| (*shape != Shape::Changing).then_some(offset).into());
         let [table, storage, size, columns] =
             [subject.as_str(), storage, &size, &columns].map(Value::from);
-        listing.add(&[table, storage, rows, earliest, next, size, columns])?;
+        listing.add(&[table, storage, (*rows).into(), earliest, next, size, columns])?;
     }
-    listing.print()
+    listing.print()?;
+    print_views(tables)
+}
+
+/// The views, and any other table that has failed.
+fn print_views(tables: &[TableInfo]) -> Result<()> {
+    let mut listing =
+        Listing::new("view string, key string, late_rows uint64, state string, sql string")?;
+    for TableInfo { subject, view, failure, .. } in tables {
+        if view.is_none() && failure.is_none() {
+            continue;
+        }
+        let key = view.as_ref().map(|view| view.key.join(", ")).filter(|key| !key.is_empty());
+        let state = failure.as_ref().map_or("live".into(), |why| format!("failed: {why}"));
+        let sql = view.as_ref().map(|view| Vec::from_iter(view.sql.split_whitespace()).join(" "));
+        let late_rows = view.as_ref().map(|view| view.late_rows).into();
+        let [name, state] = [subject.as_str(), &state].map(Value::from);
+        listing.add(&[name, key.as_deref().into(), late_rows, state, sql.as_deref().into()])?;
+    }
+    listing.print_below()
 }
 
 fn print_subscriptions(subscriptions: &[SubscriptionInfo]) -> Result<()> {
@@ -123,7 +166,26 @@ fn print_subscriptions(subscriptions: &[SubscriptionInfo]) -> Result<()> {
         let (table, action) = (subject.as_str().into(), action.as_deref().into());
         listing.add(&[table, action, (*offset).into(), (*lag).into(), who.as_str().into()])?;
     }
-    listing.print()
+    listing.print_below()
+}
+
+fn print_followers(followers: &[FollowerInfo]) -> Result<()> {
+    let mut listing = Listing::new(
+        "client string, peer string, waiting string, unacknowledged uint64, patterns string",
+    )?;
+    for FollowerInfo { name, peer, patterns, waiting_bytes, unacknowledged } in followers {
+        let shown = |(pattern, pooled): &(Subject, bool)| {
+            format!("{pattern}{}", if *pooled { "" } else { " (load balancing off)" })
+        };
+        let mut shown: Vec<_> = patterns.iter().take(PATTERNS_SHOWN).map(shown).collect();
+        let more = patterns.len() - shown.len();
+        shown.extend((more > 0).then(|| format!("and {more} more")));
+        let (waiting, shown) = (HumanBytes(*waiting_bytes).to_string(), shown.join(", "));
+        let [name, peer, waiting, shown] =
+            [name, peer, &waiting, &shown].map(|s| s.as_str().into());
+        listing.add(&[name, peer, waiting, (*unacknowledged).into(), shown])?;
+    }
+    listing.print_below()
 }
 
 /// Rows to be shown as any table's are.
@@ -141,6 +203,15 @@ impl Listing {
 
     fn add(&mut self, row: &[Value]) -> Result<()> {
         Ok(self.rows.push(row, &mut self.packer)?)
+    }
+
+    /// After an empty line, if it has any rows.
+    fn print_below(self) -> Result<()> {
+        if self.rows.rows() == 0 {
+            return Ok(());
+        }
+        writeln!(io::stdout())?;
+        self.print()
     }
 
     fn print(mut self) -> Result<()> {

@@ -88,7 +88,8 @@ impl Batch {
 }
 
 /// A table's columns, and the zone in which its client reads times.
-#[pyclass(frozen, module = "tabletide._native")]
+#[pyclass(frozen, skip_from_py_object, module = "tabletide._native")]
+#[derive(Clone)]
 pub(crate) struct Columns(pub(crate) Schema, pub(crate) Option<String>);
 
 #[pymethods]

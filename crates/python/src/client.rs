@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use serde_json::{Value as Json, json};
-use tabletide::{subscription_json, table_json};
+use tabletide::{status_json, table_json};
 use tabletide_client::{
     self as rust, Ack, ArchiveOptions, Offset, ReplayOptions, Result, TableInfo,
 };
@@ -13,10 +12,11 @@ use tabletide_server::Config;
 use crate::arrow::{Capsules, Chunks, Columns};
 use crate::error::not_written;
 use crate::held::Slot;
-use crate::options::{Definition, Options, Push, Subscribe, Time, Type};
+use crate::options::{self, Definition, Options, Push, Subscribe, Time, Type};
 use crate::query::Query;
 use crate::reader::Replay;
 use crate::row::Reading;
+use crate::sender::{self, Message};
 use crate::subscription::Subscription;
 use crate::wait::wait;
 
@@ -119,10 +119,7 @@ impl Client {
     }
 
     fn status(&self, py: Python) -> PyResult<String> {
-        let status = self.0.share(py, rust::Client::status)?;
-        let tables: Json = status.tables.iter().map(table_json).collect();
-        let subscriptions: Json = status.subscriptions.iter().map(subscription_json).collect();
-        Ok(json!({ "tables": tables, "subscriptions": subscriptions }).to_string())
+        self.0.share(py, |client| Ok(status_json(&client.status()?).to_string()))
     }
 
     fn publish(&self, py: Python, table: &str, data: Vec<Capsules>) -> PyResult<(u64, u64, u64)> {
@@ -143,6 +140,41 @@ impl Client {
 
     fn subscribe(&self, py: Python, table: &str, options: Subscribe) -> PyResult<Subscription> {
         self.0.share(py, |client| client.subscribe(table, options.parse()?)).map(Into::into)
+    }
+
+    fn subscribe_all(
+        &self,
+        py: Python,
+        subjects: Vec<String>,
+        options: Subscribe,
+    ) -> PyResult<Subscription> {
+        self.0.share(py, |client| client.subscribe_all(&subjects, options.parse()?)).map(Into::into)
+    }
+
+    /// The columns of a message, whose times are read in this client's zone.
+    fn message_columns(&self, py: Python, columns: options::Columns) -> PyResult<Columns> {
+        self.0.share(py, |client| Ok(Columns(columns.parse()?, client.options().zone.clone())))
+    }
+
+    fn send(
+        &self,
+        py: Python,
+        subject: &str,
+        data: Vec<Capsules>,
+        columns: Option<&Columns>,
+        balance: Option<&str>,
+    ) -> PyResult<u64> {
+        let (message, balance) =
+            (Message(Chunks::import(data)?, columns), sender::balance(balance));
+        self.0.share(py, |client| client.send(subject, &message.rows()?, balance?))
+    }
+
+    fn enable_commands(&self, py: Python, commands: Vec<String>) -> PyResult<()> {
+        self.0.share(py, |client| client.enable_commands(&commands))
+    }
+
+    fn control(&self, py: Python, subject: &str, command: &str) -> PyResult<u64> {
+        self.0.share(py, |client| client.control(subject, command))
     }
 
     fn unsubscribe(

@@ -1,5 +1,6 @@
 //! A delivery, whose parts become Python objects only when they are asked for.
 
+use arrow_array::RecordBatch;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use tabletide_client::{self as rust, Nanos, Offsets};
@@ -14,6 +15,11 @@ pub(crate) struct Delivery(pub(crate) rust::Delivery);
 impl Delivery {
     fn subject(&self) -> &str {
         self.0.subject.as_str()
+    }
+
+    /// A batch whose one column has each row's subject.
+    fn subjects(&self) -> Option<Batch> {
+        RecordBatch::try_from_iter([("subject", self.0.subjects.clone()?)]).ok().map(Batch)
     }
 
     fn action(&self) -> Option<&str> {
@@ -60,7 +66,15 @@ impl Delivery {
         self.0.caught_up
     }
 
+    fn attempt(&self) -> u32 {
+        self.0.attempt
+    }
+
     fn ack(&self) {
         self.0.ack();
+    }
+
+    fn nack(&self) {
+        self.0.nack();
     }
 }

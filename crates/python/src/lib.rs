@@ -6,6 +6,7 @@ mod arrow;
 mod callback;
 mod client;
 mod delivery;
+mod direct;
 mod error;
 mod graph;
 mod held;
@@ -13,6 +14,8 @@ mod options;
 mod query;
 mod reader;
 mod row;
+mod send_row;
+mod sender;
 mod subscription;
 mod wait;
 mod write_row;
@@ -50,6 +53,7 @@ mod _native {
         query::Query,
         reader::{Receiver, Replay},
         run_command,
+        sender::Sender,
         subscription::Subscription,
         writer::Writer,
     };
@@ -61,6 +65,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<PyModule>) -> PyResult<()> {
-        super::write_row::define(module.py())
+        super::direct::define::<Writer>(module.py())?;
+        super::direct::define::<Sender>(module.py())
     }
 }

@@ -4,7 +4,6 @@ use arrow_pyarrow::PyArrowType;
 use pyo3::prelude::*;
 use tabletide_client::{self as rust, Column, ColumnType, Result, Schema, Start, Stop};
 use tabletide_model::convert::parse_duration;
-use tabletide_model::error;
 
 use crate::wait::duration;
 
@@ -12,6 +11,7 @@ use crate::wait::duration;
 #[pyo3(from_item_all)]
 pub(crate) struct Options {
     project: String,
+    name: Option<String>,
     zone: Option<String>,
     connect_timeout: Option<f64>,
     publish_timeout: Option<f64>,
@@ -23,7 +23,7 @@ impl From<Options> for rust::Options {
         let (default, or) = (Self::default(), |s: Option<f64>, or| s.map_or(or, |_| duration(s)));
         Self {
             project: given.project,
-            name: default.name,
+            name: given.name.unwrap_or(default.name),
             zone: given.zone,
             connect_timeout: or(given.connect_timeout, default.connect_timeout),
             publish_timeout: or(given.publish_timeout, default.publish_timeout),
@@ -89,11 +89,11 @@ pub(crate) struct Definition {
 impl Definition {
     pub(crate) fn parse(self) -> Result<rust::Definition> {
         let schema = self.columns.parse()?;
-        let storage = serde_json::from_value(self.storage.into());
+        let storage = self.storage.as_deref().map(str::parse).transpose()?;
         let age = self.retain_for.as_deref().map(parse_duration).transpose()?;
         Ok(rust::Definition {
             schema,
-            storage: storage.map_err(|e| error!(Invalid, "storage: {e}"))?,
+            storage,
             filter_column: self.filter_column,
             time_column: self.time_column,
             dedupe_on: self.dedupe_on,
@@ -138,6 +138,29 @@ impl From<Filter> for rust::Filter {
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
+struct Group {
+    name: String,
+    balance: Option<String>,
+    ack_timeout: Option<f64>,
+    max_attempts: Option<u32>,
+    dead_letter: Option<String>,
+}
+
+impl Group {
+    fn parse(self) -> Result<rust::Group> {
+        let default = rust::Group::from(self.name.as_str());
+        Ok(rust::Group {
+            name: self.name,
+            balance: self.balance.as_deref().map(str::parse).transpose()?,
+            ack_timeout: self.ack_timeout.map_or(default.ack_timeout, |s| duration(Some(s))),
+            max_attempts: self.max_attempts.unwrap_or(default.max_attempts),
+            dead_letter: self.dead_letter.as_deref().map(str::parse).transpose()?,
+        })
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
 pub(crate) struct Subscribe {
     action: Option<String>,
     offset: Option<String>,
@@ -153,6 +176,9 @@ pub(crate) struct Subscribe {
     auto_ack: bool,
     reconnect: bool,
     conflate: bool,
+    group: Option<Group>,
+    load_balancing: bool,
+    gather_messages: bool,
 }
 
 impl Subscribe {
@@ -171,11 +197,14 @@ impl Subscribe {
         options = set(options, self.filter.map(Into::into), Options::filter);
         options = set(options, self.r#where.as_deref(), Options::where_);
         options = set(options, self.columns, Options::columns);
+        options = set(options, self.group.map(Group::parse).transpose()?, Options::group);
         options = if self.with_times { options.with_times() } else { options };
         Ok(options
             .reset_offset(self.reset_offset)
             .auto_ack(self.auto_ack)
             .conflate(self.conflate)
+            .load_balancing(self.load_balancing)
+            .gather_messages(self.gather_messages)
             .reconnect(self.reconnect))
     }
 }

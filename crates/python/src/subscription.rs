@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use tabletide_client::{self as rust, Closer, Handler, Offset, Schema};
+use tabletide_client::{self as rust, Closer, Handler, Offset, Patterns, Schema};
 
 use crate::arrow::Columns;
 use crate::callback::call;
@@ -17,17 +17,25 @@ use crate::wait::{duration, wait};
 pub(crate) struct Subscription {
     slot: Slot<rust::Subscription>,
     closer: Held<Closer>,
+    patterns: Held<Patterns>,
     schema: Schema,
     skipped: Option<std::ops::Range<Offset>>,
     #[pyo3(get)]
     topic: String,
     #[pyo3(get)]
     start_offset: Offset,
+    #[pyo3(get)]
+    by_pattern: bool,
 }
 
 impl From<rust::Subscription> for Subscription {
-    fn from(subscription: rust::Subscription) -> Self {
+    fn from(mut subscription: rust::Subscription) -> Self {
+        subscription.on_command(|line, done| {
+            Python::try_attach(|py| log_command(py, line, done.err()).ok());
+        });
         Self {
+            patterns: Held::new(subscription.patterns()),
+            by_pattern: subscription.is_by_pattern(),
             closer: Held::new(subscription.closer()),
             schema: subscription.schema().clone(),
             skipped: subscription.skipped(),
@@ -36,6 +44,11 @@ impl From<rust::Subscription> for Subscription {
             slot: Slot::new("subscription", subscription),
         }
     }
+}
+
+fn log_command(py: Python, line: &str, refusal: Option<rust::Error>) -> PyResult<()> {
+    let log = py.import("tabletide._subscription")?.getattr("log_command")?;
+    call(&log, (line, refusal.map(|error| error.to_string()))).map(drop)
 }
 
 /// Keeps the exception of a handler's function, and stops the subscription.
@@ -60,6 +73,19 @@ impl Subscription {
 
     fn skipped<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
         optional_range(py, self.skipped.clone())
+    }
+
+    fn patterns(&self, py: Python) -> PyResult<Vec<String>> {
+        let all = wait(py, || Ok(self.patterns.get()?.list()))?;
+        Ok(all.iter().map(|(pattern, _)| pattern.to_string()).collect())
+    }
+
+    fn add(&self, py: Python, patterns: Vec<String>, load_balancing: bool) -> PyResult<()> {
+        wait(py, || self.patterns.get()?.add(&patterns, load_balancing))
+    }
+
+    fn remove(&self, py: Python, patterns: Vec<String>) -> PyResult<()> {
+        wait(py, || self.patterns.get()?.remove(&patterns))
     }
 
     /// How far it has scanned, whether it has caught up, and whether it is connected.
