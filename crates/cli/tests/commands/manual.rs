@@ -42,3 +42,11 @@ fn the_page_on_sql_works() {
     assert!(printed.contains("_offset,ts,sym,Price,qty\n2,2027-01-04T14:31:30Z,"), "{printed}");
     assert!(printed.contains("sym,Price\nWAVE,20.25\nTIDE,12"), "{printed}");
 }
+
+#[test]
+fn the_pages_on_subjects_and_groups_work() {
+    let printed = follow(include_str!("../../../../docs/subjects.md"));
+    assert!(printed.contains("/md/lse/trades,WAVE,20.25\n"), "{printed}");
+    let printed = follow(include_str!("../../../../docs/groups.md"));
+    assert!(printed.starts_with("id,account\n1,a\n2,b\n"), "{printed}");
+}
