@@ -9,6 +9,7 @@ use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use tabletide_model::Endpoint;
 use tabletide_model::convert::parse_duration;
 use tabletide_server::{Allowed, Config, Listener, Server};
 
@@ -28,6 +29,12 @@ pub(crate) struct Serve {
     /// Allow pushes to this host, besides the caller's own; it can be repeated
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_push: Vec<Allowed>,
+    /// Link to this server, and to all that it is linked to; it can be repeated
+    #[arg(long, value_name = "ADDR")]
+    link: Vec<Endpoint>,
+    /// Where other servers are to dial this one [default: where it listens]
+    #[arg(long, value_name = "ADDR")]
+    advertise: Option<Endpoint>,
     /// Threads that serve connections [default: half the cores]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
@@ -54,6 +61,7 @@ impl Serve {
         let listener = Listener::bind(&self.listen)?;
         let mut config =
             Config { alias: self.alias, allow_push: self.allow_push, ..Config::at(&self.data)? };
+        (config.links, config.advertise) = (self.link, self.advertise);
         let log = &mut config.engine.log;
         log.accept_loss = self.accept_loss;
         log.segment_bytes = self.segment_bytes.map_or(log.segment_bytes, |bytes| bytes.max(4096));

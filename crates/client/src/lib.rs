@@ -23,6 +23,7 @@
 //! # }
 //! ```
 
+mod admin;
 #[cfg(feature = "archive")]
 mod archive;
 mod client;
@@ -50,8 +51,8 @@ pub use subscribe::{
 };
 pub use tabletide_model::{
     Ack, Balance, Change, Code, Column, ColumnType, Definition, Endpoint, Error, Filter,
-    FollowerInfo, Group, Identity, Kind, Nanos, OFFSET_COLUMN, Offset, Outcome, Result, Retention,
-    Schema, Shape, Start, Status, Stop, Storage, Subject, SubscriptionInfo, TableInfo, Time, Unit,
-    Value, ViewInfo,
+    FollowerInfo, Group, Identity, Kind, LinkInfo, Nanos, OFFSET_COLUMN, Offset, Outcome, Result,
+    Retention, Schema, Shape, Start, Status, Stop, Storage, Subject, SubscriptionInfo, TableInfo,
+    Time, Traffic, Unit, Value, ViewInfo,
 };
 pub use transport::Transport;

@@ -227,6 +227,7 @@ impl Session {
             tables: tables.iter().map(|table| self.info(table)).collect(),
             subscriptions: tables.iter().flat_map(|t| t.subscribers.lock().describe(t)).collect(),
             followers: self.router.describe(),
+            links: Vec::new(),
         }
     }
 

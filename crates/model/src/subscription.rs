@@ -359,4 +359,6 @@ pub struct Status {
     pub subscriptions: Vec<SubscriptionInfo>,
     /// The subscriptions by pattern.
     pub followers: Vec<FollowerInfo>,
+    /// The server's links to others, by address.
+    pub links: Vec<crate::LinkInfo>,
 }

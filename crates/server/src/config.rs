@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tabletide_log::Folder;
-use tabletide_model::Result;
+use tabletide_model::{Endpoint, Result};
 
 use crate::{Allowed, QueryLimits};
 
@@ -20,6 +20,10 @@ pub struct Config {
     pub alias: String,
     /// Where it may push to, besides the caller's own address.
     pub allow_push: Vec<Allowed>,
+    /// Servers to link to, on loopback. One is enough: it names the others.
+    pub links: Vec<Endpoint>,
+    /// Where other servers are to dial this one, if not at the first port that it serves.
+    pub advertise: Option<Endpoint>,
     /// Connections at once. Each subscription and each writer has one.
     pub max_connections: usize,
     /// How long a subscriber may send no heartbeat before it is taken for gone.
@@ -36,6 +40,8 @@ impl Default for Config {
             query: QueryLimits::default(),
             alias: "node1".into(),
             allow_push: Vec::new(),
+            links: Vec::new(),
+            advertise: None,
             max_connections: 16_384,
             silence_timeout: Duration::from_secs(15),
             threads: std::thread::available_parallelism()

@@ -203,6 +203,7 @@ impl Door {
             Call::Repattern(request) => {
                 session.repattern(request).await.map(|places| Answer::Places(places, String::new()))
             }
+            Call::Cover { .. } | Call::Covers => Err(error!(Invalid, "this server has no links")),
             Call::Release(release) => session.release(release).await.map(done),
             Call::Unsubscribe { subject, action, remove_offset } => {
                 session.unsubscribe(&subject, action.as_deref(), remove_offset).await.map(done)

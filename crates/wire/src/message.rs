@@ -162,6 +162,8 @@ pub enum Call {
     PublishTable(PublishTable),
     StopPublishTable { receiver: Endpoint, subject: Subject, action: Option<String> },
     Repattern(Repattern),
+    Cover { project: String, pattern: Subject, on: bool },
+    Covers,
 }
 
 /// What a request gives.
@@ -179,4 +181,6 @@ pub enum Answer {
     Places(Vec<Place>, String),
     /// How many copies of a bundle's messages were given to subscribers.
     Sent(u64),
+    /// The server's own subscriptions, each with its project.
+    Covers(Vec<(String, Subject)>),
 }
