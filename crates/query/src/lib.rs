@@ -4,6 +4,7 @@
 //! Queries run on threads of its own, at a low priority, which start with the first query.
 
 mod bounded;
+mod by_symbol;
 mod errors;
 mod exact;
 mod formula;

@@ -10,7 +10,7 @@ use tabletide_model::Result;
 
 use crate::errors::explain;
 use crate::exact::Exact;
-use crate::{Limits, bounded};
+use crate::{Limits, bounded, by_symbol};
 
 /// It is given no file formats and no folder to spill to, so it has no way to the server's files.
 pub(crate) fn new(limits: &Limits) -> Result<SessionState> {
@@ -37,6 +37,7 @@ pub(crate) fn new(limits: &Limits) -> Result<SessionState> {
         .with_table_factories(Default::default())
         .with_scalar_functions(bounded::guard(Defaults::default_scalar_functions()))
         .with_analyzer_rule(Arc::new(Exact))
+        .with_physical_optimizer_rule(Arc::new(by_symbol::Rule))
         .build())
 }
 

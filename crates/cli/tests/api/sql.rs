@@ -254,3 +254,33 @@ fn a_batch_larger_than_a_frame_arrives_whole() {
     let all = rows(&rig.client, text);
     assert!(all.len() == 8000 && all[7999].ends_with("xx8000"));
 }
+
+#[test]
+fn grouping_by_a_symbol_is_like_grouping_by_its_text() {
+    let (rig, mut random) =
+        (Rig::with(|config| config.query.threads = 3), fastrand::Rng::with_seed(2));
+    rig.client.create_table("t", Definition::parse("sym symbol, n int64").unwrap()).unwrap();
+    for (rows, symbols) in
+        [(70_000, 5), (3, 9), (70_000, 900), (9000, 900), (20, 900), (70_000, 20)]
+    {
+        let mut draw = |most: i64| {
+            (0..rows).map(|_| Some(random.i64(0..most)).filter(|n| n % 7 > 0)).collect::<Vec<_>>()
+        };
+        let symbols = draw(symbols).into_iter().map(|n| n.map(|n| format!("S{n}")));
+        let symbols = Arc::new(symbols.collect::<arrow_array::StringArray>());
+        rig.client.publish("t", &batch([("sym", symbols as _), ("n", ints(draw(100)))])).unwrap();
+    }
+    let aggregates = "count(*), count(n), sum(n), min(n), avg(n), max(sym), bool_or(n > 98)";
+    let [by_symbol, by_text] = ["sym", "concat(sym)"].map(|key| {
+        let text = format!("select coalesce({key}, '') as k, {aggregates} from t where n is distinct from 3 group by {key} order by 1");
+        rows(&rig.client, &text)
+    });
+    assert!(by_symbol.len() > 700 && by_symbol == by_text);
+    let plain = rows(
+        &rig.client,
+        "select sym, count(*), sum(n) from t group by sym order by sym nulls first",
+    );
+    let text =
+        "select cast(sym as text) as s, count(*), sum(n) from t group by s order by s nulls first";
+    assert_eq!(plain, rows(&rig.client, text));
+}

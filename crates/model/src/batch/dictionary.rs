@@ -73,10 +73,14 @@ impl Dictionaries {
             codes.iter().map(|&code| code as i32).collect(),
             codes.iter().fold(0, |greatest, &code| code.max(greatest)) as usize
         ));
-        let known = greatest < values.len() || codes.null_count() == codes.len();
-        ensure!(known, Protocol, "a batch has a symbol code that is not in its dictionary");
-        let keys = Int32Array::new(keys.into(), codes.nulls().cloned());
-        // SAFETY: every key that is not null is below the number of values.
-        Ok(Arc::new(unsafe { DictionaryArray::new_unchecked(keys, values) }))
+        attached(Int32Array::new(keys.into(), codes.nulls().cloned()), greatest, values)
     }
+}
+
+/// Codes with their text. `greatest` is the greatest code, read as unsigned.
+pub(super) fn attached(codes: Int32Array, greatest: usize, text: ArrayRef) -> Result<ArrayRef> {
+    let known = greatest < text.len() || codes.null_count() == codes.len();
+    ensure!(known, Protocol, "a batch has a symbol code that is not in its dictionary");
+    // SAFETY: every code that is not null is below the number of values.
+    Ok(Arc::new(unsafe { DictionaryArray::new_unchecked(codes, text) }))
 }

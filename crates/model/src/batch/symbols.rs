@@ -8,12 +8,16 @@ use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
 use arrow_buffer::NullBuffer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::dictionary::attached;
 use super::interner::Interner;
 use crate::{Result, ensure};
 
 const UNKNOWN: u32 = u32::MAX;
 /// Arrow reaches text through offsets of 31 bits.
 const MOST_BYTES: usize = 1 << 30;
+
+/// Comparing so many bytes of two dictionaries costs less than looking up one row.
+const COMPARED_BYTES: usize = 256;
 
 /// What the codes of the last dictionary turned out to stand for, so that each symbol is looked
 /// up once rather than once a row.
@@ -68,8 +72,17 @@ impl CodeCache {
     fn follow(&mut self, text: &StringArray, rows: usize) {
         let addresses = |t: &StringArray| (t.value_offsets().as_ptr(), t.value_data().as_ptr());
         if self.text.as_ref().map(addresses) != Some(addresses(text)) {
-            self.clear();
-            (self.text, self.rows) = (Some(text.clone()), 0);
+            let worth_a_look = text.value_data().len() + 4 * text.len() <= COMPARED_BYTES * rows;
+            match self.text.as_ref().filter(|last| worth_a_look && begin_alike(last, text)) {
+                Some(longer) if longer.len() > text.len() => {}
+                Some(_) => self.text = Some(text.clone()),
+                None => {
+                    self.clear();
+                    (self.text, self.rows) = (Some(text.clone()), 0);
+                }
+            }
+        } else if self.text.as_ref().is_some_and(|last| last.len() < text.len()) {
+            self.text = Some(text.clone());
         }
         self.rows += rows;
         // A large dictionary is not worth the room until it has been much used.
@@ -77,6 +90,13 @@ impl CodeCache {
             self.answers.resize(text.len(), UNKNOWN);
         }
     }
+}
+
+/// Whether the shorter is the start of the longer, so that each code means the same in both.
+fn begin_alike(a: &StringArray, b: &StringArray) -> bool {
+    let ends = &a.value_offsets()[..=a.len().min(b.len())];
+    let text = ends[0] as usize..ends[ends.len() - 1] as usize;
+    b.value_offsets().starts_with(ends) && a.value_data()[text.clone()] == b.value_data()[text]
 }
 
 /// A dictionary that only grows.
@@ -115,8 +135,14 @@ impl Symbols {
 
     /// Joins codes to their text.
     pub fn attach(&self, codes: Vec<u32>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+        let greatest = codes.iter().fold(0, |greatest, &code| code.max(greatest)) as usize;
         let codes = Int32Array::new(arrow_buffer::Buffer::from_vec(codes).into(), nulls);
-        Ok(Arc::new(DictionaryArray::try_new(codes, Arc::new(self.interner.text.snapshot()))?))
+        let text = Arc::new(self.interner.text.snapshot());
+        match codes.null_count() {
+            0 => attached(codes, greatest, text),
+            // The code of a null may be anything.
+            _ => Ok(Arc::new(DictionaryArray::try_new(codes, text)?)),
+        }
     }
 }
 
