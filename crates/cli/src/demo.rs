@@ -1,20 +1,27 @@
-//! `tabletide demo`: a server on a temporary folder, a made-up feed, and one subscriber.
+//! `tabletide demo`: a server on a temporary folder, a made-up feed, a view, and one subscriber.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use clap::Args;
-use tabletide_client::{Definition, Filter, Options, Retention, SubscribeOptions, Writer};
+use tabletide_client::{Definition, Options, Retention, SubscribeOptions, Writer};
 use tabletide_files::Format;
 use tabletide_model::convert::parse_duration;
 use tabletide_server::{Config, Server};
 
+use crate::deliveries::Deliveries;
 use crate::interrupt::Interrupt;
-use crate::output::{Output, OutputOptions};
+use crate::output::{OutputOptions, Sink};
 use crate::{DEFAULT_ADDRESS, say};
 
 const COLUMNS: &str = "ts timestamp(ms, UTC), sym symbol, price float64, qty int32, exch symbol";
+const BARS: &str = "create view bars as
+    select date_bin(interval '5 seconds', ts) as bar, sym,
+        first_value(price order by ts) as open, max(price) as high,
+        min(price) as low, last_value(price order by ts) as close,
+        round(sum(price * qty) / sum(qty), 2) as vwap
+    from trades group by bar, sym";
 /// Made-up companies. The first is the one shown, and trades slowly enough to be read.
 const SYMBOLS: [&str; 8] = ["TIDE", "WAVE", "KELP", "REEF", "GULL", "DUNE", "COVE", "SURF"];
 const EXCHANGES: [&str; 3] = ["EAST", "WEST", "NORTH"];
@@ -47,13 +54,11 @@ impl Demo {
             "trades",
             trades.retention(Retention { rows: Some(5_000_000), ..Retention::default() }),
         )?;
-        let mut shown = client.subscribe(
-            "trades",
-            SubscribeOptions::default().filter(Filter::values([SYMBOLS[0]])),
-        )?;
-        let options =
-            OutputOptions { format: Some(Format::Table), with_offsets: true, limit: None };
-        let mut output = Output::open(shown.schema(), &options)?;
+        client.sql(BARS)?;
+        let only_first = SubscribeOptions::default().where_(format!("sym = '{}'", SYMBOLS[0]));
+        let mut shown = client.subscribe("bars", only_first)?;
+        let options = OutputOptions { format: Some(Format::Table), ..OutputOptions::default() };
+        let mut output = Deliveries::new(Sink::Stdout, &options, false);
         introduce(address);
 
         let (mut market, began) = (Market::new(client.writer("trades")?), Instant::now());
@@ -62,7 +67,7 @@ impl Demo {
         {
             market.tick()?;
             if let Some(delivery) = shown.poll(TICK)? {
-                output.deliver(&delivery)?;
+                output.write(&delivery, delivery.rows())??;
                 output.flush()?;
             }
         }
@@ -80,6 +85,10 @@ fn introduce(address: SocketAddr) {
     say!(
         "Tabletide is listening on {address}, and a made-up feed is writing to the table `trades`."
     );
+    say!("The server keeps a view of it up to date:");
+    say!("");
+    BARS.lines().for_each(|line| say!("  {line}"));
+    say!("");
     say!("Try these in another terminal:");
     say!("");
     for command in [
@@ -87,12 +96,16 @@ fn introduce(address: SocketAddr) {
         "subscribe trades --filter WAVE,KELP --columns ts,sym,price",
         "subscribe trades --action mine --offset 0 --limit 5    # twice: it carries on",
         "subscribe trades --no-follow --format parquet > trades.parquet",
+        "subscribe trades --group workers    # in two terminals: they share the symbols",
+        "subscribe bars --conflate",
+        "sql 'select * from bars order by bar desc, sym limit 8'",
+        "shell",
     ] {
         say!("  {own_path}{server} {command}");
     }
     say!("");
     say!(
-        "Below are the trades of {}, as they arrive. Ctrl-C stops it and deletes its data.",
+        "Below are the bars of {}, as each trade changes them. Ctrl-C stops it and deletes its data.",
         SYMBOLS[0]
     );
     say!("");

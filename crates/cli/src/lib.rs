@@ -1,5 +1,7 @@
 //! The `tabletide` command. Data goes to standard output, and all else to standard error.
 
+mod copy;
+mod deliveries;
 mod demo;
 mod interrupt;
 mod manage;
@@ -7,7 +9,10 @@ mod output;
 mod publish;
 mod push;
 mod replay;
+mod send;
 mod serve;
+mod shell;
+mod source;
 mod source_position;
 mod sql;
 mod status;
@@ -48,7 +53,7 @@ struct Cli {
     command: Command,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Connection")]
 struct Connection {
     /// The server; of several, the first that answers
@@ -57,12 +62,19 @@ struct Connection {
     /// The project that tables belong to
     #[arg(long, global = true, env = "TABLETIDE_PROJECT", default_value = "default")]
     project: String,
+    /// This client's name; a sorted pool chooses the lowest [default: _ and the process id]
+    #[arg(long, global = true)]
+    name: Option<String>,
 }
 
 impl Connection {
+    fn options(&self) -> Options {
+        let (project, default) = (self.project.clone(), Options::default());
+        Options { project, name: self.name.clone().unwrap_or(default.name), ..default }
+    }
+
     fn client(&self) -> Result<Client> {
-        let options = Options { project: self.project.clone(), ..Options::default() };
-        Ok(Client::connect_with(&self.server, options)?)
+        Ok(Client::connect_with(&self.server, self.options())?)
     }
 }
 
@@ -72,17 +84,32 @@ enum Command {
     Demo(demo::Demo),
     /// Run a server
     Serve(serve::Serve),
+    /// Type commands and SQL, and see rows and messages as they arrive
+    Shell(shell::Shell),
+    /// Write out the rows of tables, live or from any offset, and messages
+    Subscribe(Box<subscribe::Subscribe>),
+    /// End a subscription or a group, and delete its saved position
+    Unsubscribe(manage::Unsubscribe),
+    #[command(flatten)]
+    Request(Request),
+    /// Listen for pushes, and write out their rows
+    Receive(push::Receive),
+}
+
+// The commands that the shell has too.
+#[derive(Subcommand)]
+enum Request {
     /// Make a table
     Create(manage::Create),
     /// Add the rows of a file or a pipe to a table, making the table if need be
     Publish(publish::Publish),
-    /// Write out a table's rows, live or from any offset
-    Subscribe(subscribe::Subscribe),
-    /// End a subscription, and delete its saved position
-    Unsubscribe(manage::Unsubscribe),
+    /// Send rows as a message, which is not stored, to whoever subscribes now
+    Send(send::Send),
+    /// Send a command to the subscribers of a subject that have enabled it
+    Control(send::Control),
     /// Write out the rows of some tables, merged in order of time
     Replay(replay::Replay),
-    /// Run a query over the tables' retained rows
+    /// Run a query over the tables' retained rows, or make or drop a view
     Sql(sql::Sql),
     /// Add a column to a table
     Alter(manage::Alter),
@@ -92,7 +119,7 @@ enum Command {
     Archive(manage::Archive),
     /// Delete a table with its rows and saved positions
     Drop(manage::Drop),
-    /// List the tables
+    /// List the tables and views
     Tables(status::Report),
     /// Show the tables, and their subscribers with their lag
     Status(status::Report),
@@ -100,42 +127,57 @@ enum Command {
     PublishTable(push::PublishTable),
     /// End a push
     StopPublishTable(push::Target),
-    /// Listen for pushes, and write out their rows
-    Receive(push::Receive),
 }
 
 impl Command {
     fn run(self, server: &Connection) -> Result<()> {
         match self {
             Self::Demo(command) => command.run(),
-            Self::Serve(command) => command.run(),
-            Self::Create(command) => command.run(&server.client()?),
-            Self::Publish(command) => command.run(&server.client()?),
+            Self::Serve(command) => command.run(server),
+            Self::Shell(command) => command.run(server),
             Self::Subscribe(command) => command.run(&server.client()?),
             Self::Unsubscribe(command) => command.run(&server.client()?),
-            Self::Replay(command) => command.run(&server.client()?),
-            Self::Sql(command) => command.run(&server.client()?),
-            Self::Alter(command) => command.run(&server.client()?),
-            Self::Trim(command) => command.run(&server.client()?),
-            Self::Archive(command) => command.run(&server.client()?),
-            Self::Drop(command) => command.run(&server.client()?),
-            Self::Tables(report) => report.tables(&server.client()?),
-            Self::Status(report) => report.status(&server.client()?),
-            Self::PublishTable(command) => command.run(&server.client()?),
-            Self::StopPublishTable(target) => target.stop(&server.client()?),
+            Self::Request(request) => request.run(&server.client()?),
             Self::Receive(command) => command.run(),
         }
     }
 }
 
+impl Request {
+    fn run(self, client: &Client) -> Result<()> {
+        match self {
+            Self::Create(command) => command.run(client),
+            Self::Publish(command) => command.run(client),
+            Self::Send(command) => command.run(client),
+            Self::Control(command) => command.run(client),
+            Self::Replay(command) => command.run(client),
+            Self::Sql(command) => command.run(client),
+            Self::Alter(command) => command.run(client),
+            Self::Trim(command) => command.run(client),
+            Self::Archive(command) => command.run(client),
+            Self::Drop(command) => command.run(client),
+            Self::Tables(report) => report.tables(client),
+            Self::Status(report) => report.status(client),
+            Self::PublishTable(command) => command.run(client),
+            Self::StopPublishTable(target) => target.stop(client),
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// "1 row", "2 rows".
+fn counted(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Runs the command with these arguments, of which the first is its own name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let Cli { server, command } = Cli::parse_from(arguments);
-    let closed_pipe = |error: &anyhow::Error| {
-        error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe)
-    };
     match command.run(&server) {
-        Err(error) if !closed_pipe(&error) => {
+        Err(error) if !is_closed_pipe(&error) => {
             say!("error: {error:#}");
             ExitCode::FAILURE
         }

@@ -116,10 +116,11 @@ impl Drop {
 
 #[derive(Args)]
 pub(crate) struct Unsubscribe {
-    /// The table
+    /// A table, a subject or a pattern
+    #[arg(value_name = "PATTERN")]
     table: String,
-    /// The subscription's action. Without it, every subscription that has none is ended
-    #[arg(long, value_name = "NAME")]
+    /// The subscription's action or group. Without it, every subscription that has none is ended
+    #[arg(long, visible_alias = "group", value_name = "NAME")]
     action: Option<String>,
     /// Keep the saved position, so that the action can go on from it later
     #[arg(long, requires = "action")]

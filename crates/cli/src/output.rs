@@ -1,13 +1,15 @@
 //! Rows on their way to standard output.
 
 use std::fs::File;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use anyhow::Result;
 use arrow_array::RecordBatch;
 use clap::Args;
-use tabletide_client::{Delivery, Schema};
+use parking_lot::Mutex;
+use tabletide_client::Schema;
 use tabletide_files::{Export, Format};
 
 #[derive(Args, Clone, Copy, Default)]
@@ -19,7 +21,7 @@ pub(crate) struct OutputOptions {
     /// Stop after this many rows
     #[arg(long, value_name = "N")]
     pub(crate) limit: Option<u64>,
-    /// Give each row's offset, in a first column named _offset
+    /// Give each row's offset, in a column named _offset; or, if rows are replaced, its _id
     #[arg(long)]
     pub(crate) with_offsets: bool,
 }
@@ -30,22 +32,61 @@ impl OutputOptions {
     }
 }
 
+/// Where rows are written.
+pub(crate) enum Sink {
+    Stdout,
+    /// To be shown later, on what may be a terminal.
+    Text(Text),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Text(Arc<Mutex<Vec<u8>>>);
+
+impl Text {
+    pub(crate) fn take(&self) -> String {
+        String::from_utf8_lossy(&std::mem::take(&mut *self.0.lock())).into()
+    }
+}
+
+impl Write for Text {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Sink {
+    /// A way to write to it, and whether it is a terminal.
+    pub(crate) fn open(&self) -> Result<(Box<dyn Write + Send>, bool)> {
+        if let Self::Text(text) = self {
+            return Ok((Box::new(text.clone()), true));
+        }
+        // Rust's own handle would look for the end of every line.
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let terminal = stdout.is_terminal();
+        Ok((Box::new(stdout), terminal))
+    }
+
+    pub(crate) fn export(&self, schema: &Schema, format: Format) -> Result<Export> {
+        let (out, terminal) = self.open()?;
+        Ok(Export::new(out, schema, format, terminal)?)
+    }
+}
+
+/// Rows that all have the same columns.
 pub(crate) struct Output {
     export: Export,
-    /// The columns written, if offsets are among them.
-    with_offsets: Option<Schema>,
     /// How many more rows the limit allows.
     pub(crate) left: u64,
 }
 
 impl Output {
     pub(crate) fn open(schema: &Schema, options: &OutputOptions) -> Result<Self> {
-        let with_offsets = options.with_offsets.then(|| schema.with_offsets()).transpose()?;
-        // Rust's own handle would look for the end of every line.
-        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        let (schema, terminal) = (with_offsets.as_ref().unwrap_or(schema), stdout.is_terminal());
-        let export = Export::new(Box::new(stdout), schema, options.format(), terminal)?;
-        Ok(Self { export, with_offsets, left: options.limit.unwrap_or(u64::MAX) })
+        let export = Sink::Stdout.export(schema, options.format())?;
+        Ok(Self { export, left: options.limit.unwrap_or(u64::MAX) })
     }
 
     /// Writes as many of the rows as the limit allows, and returns how many that was.
@@ -54,14 +95,6 @@ impl Output {
         self.export.write(&rows.slice(0, count as usize))?;
         self.left -= count;
         Ok(count as usize)
-    }
-
-    /// As [`write`](Self::write), with offsets if they were asked for.
-    pub(crate) fn deliver(&mut self, delivery: &Delivery) -> Result<usize> {
-        match &self.with_offsets {
-            Some(schema) => self.write(&delivery.with_offsets(schema)?),
-            None => self.write(&delivery.data),
-        }
     }
 
     pub(crate) fn flush(&mut self) -> Result<()> {

@@ -1,30 +1,26 @@
 //! `tabletide publish`.
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tabletide_client::{Client, Code, TableInfo, Writer, WriterOptions};
-use tabletide_files::{Import, Input, ReadOptions};
+use tabletide_client::{Client, Code, TableInfo, Writer, WriterOptions, interrupt};
+use tabletide_files::Import;
 use tabletide_model::OpenWriter;
 
-use crate::say;
+use crate::source::{Source, bar};
 use crate::source_position::SourcePosition;
 use crate::values::Settings;
+use crate::{counted, say};
 
 #[derive(Args)]
 pub(crate) struct Publish {
     /// The table. If there is none, it is made from the file
     table: String,
-    /// CSV, TSV, JSON Lines, Parquet or Arrow; - or nothing for standard input
-    file: Option<PathBuf>,
     /// Store under this name how many of the source's rows are in the table. Given the same source
     /// again, it carries on after them. Any earlier writer of this name is shut out
     #[arg(long, value_name = "NAME")]
     writer: Option<String>,
-    #[command(flatten, next_help_heading = "The file")]
-    read: ReadOptions,
+    #[command(flatten)]
+    pub(crate) source: Source,
     #[command(flatten)]
     settings: Settings,
 }
@@ -34,9 +30,8 @@ impl Publish {
         // Before anything is made, so that a refusal leaves nothing behind.
         self.writer.as_deref().map(OpenWriter::check_name).transpose()?;
         let table = self.existing_table(client)?;
-        self.read.symbols.extend(self.settings.filter_column.clone());
-        let import = self.check_file(table.as_ref())?;
-        import.notes().iter().for_each(|note| say!("{note}"));
+        self.source.read.symbols.extend(self.settings.filter_column.clone());
+        let import = self.source.open(table.as_ref().map(|table| &table.definition.schema))?;
         if table.is_none() {
             let made =
                 client.ensure_table(&self.table, self.settings.define(import.schema().clone()))?;
@@ -53,11 +48,7 @@ impl Publish {
             place.map_or(String::new(), |o| format!(" at offsets {} to {}", o.start, o.end - 1));
         let dropped =
             if dropped > 0 { format!("; dropped {dropped} as duplicates") } else { String::new() };
-        say!(
-            "published {rows} {} to {}{place}{dropped}",
-            if rows == 1 { "row" } else { "rows" },
-            self.table
-        );
+        say!("published {} to {}{place}{dropped}", counted(rows, "row"), self.table);
         flushed?;
         copied
     }
@@ -75,19 +66,6 @@ impl Publish {
         Ok(Some(table))
     }
 
-    fn check_file(&self, table: Option<&TableInfo>) -> Result<Import> {
-        let path = self.file.clone().filter(|path| path.as_os_str() != "-");
-        let name = path.as_ref().map_or("standard input".into(), |path| path.display().to_string());
-        let bar = bar("reading {wide_bar} {bytes}/{total_bytes}");
-        let progress = |done, total: Option<u64>| {
-            bar.set_length(total.unwrap_or(done));
-            bar.set_position(done);
-        };
-        let schema = table.map(|table| &table.definition.schema);
-        Import::open(path.map_or(Input::Stdin, Input::Path), schema, &self.read, progress)
-            .context(name)
-    }
-
     fn copy(&self, import: Import, writer: &Writer) -> Result<()> {
         let bar = match import.rows() {
             Some(_) => bar("publishing {wide_bar} {human_pos}/{human_len} rows"),
@@ -97,6 +75,7 @@ impl Publish {
         let mut position =
             self.writer.as_deref().map(|name| SourcePosition::of(writer, name)).transpose()?;
         for batch in import {
+            interrupt::check()?;
             let batch = batch?;
             bar.inc(batch.num_rows() as u64);
             match &mut position {
@@ -106,10 +85,4 @@ impl Publish {
         }
         position.map_or(Ok(()), SourcePosition::finish)
     }
-}
-
-/// It is drawn only on a terminal.
-fn bar(template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).expect("the template is fixed");
-    ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear)
 }

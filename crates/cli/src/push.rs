@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tabletide_client::{Client, Endpoint, PushOptions, Receiver, Schema, Start};
-use tabletide_files::Format;
+use tabletide_client::{Client, Endpoint, PushOptions, Receiver, Start};
 
+use crate::deliveries::Deliveries;
 use crate::interrupt::{Interrupt, PATIENCE};
-use crate::output::{Output, OutputOptions, reader_has_gone};
+use crate::output::{OutputOptions, Sink, reader_has_gone};
 use crate::say;
 use crate::values::Filters;
 
@@ -88,39 +88,26 @@ pub(crate) struct Receive {
 }
 
 impl Receive {
-    pub(crate) fn run(mut self) -> Result<()> {
-        let format = self.output.format();
+    pub(crate) fn run(self) -> Result<()> {
         ensure!(
-            format.is_streaming(),
+            self.output.format().is_streaming(),
             "rows are acknowledged as they are written; use --format csv, jsonl, arrow or table"
         );
         let (interrupt, mut receiver) = (Interrupt::watch()?, Receiver::bind(&self.address)?);
         say!("listening on {}", receiver.address());
-        let mut open: Option<(Output, Schema)> = None;
-        while self.output.limit != Some(0) && !interrupt.has_come() && !reader_has_gone() {
+        let mut output = Deliveries::new(Sink::Stdout, &self.output, false);
+        let (mut left, mut written) = (self.output.limit.unwrap_or(u64::MAX), Ok(()));
+        while left > 0 && written.is_ok() && !interrupt.has_come() && !reader_has_gone() {
             let polled = receiver.poll(PATIENCE).inspect_err(|error| say!("warning: {error}"));
             let Ok(Some(delivery)) = polled else { continue };
-            let schema = Schema::from_arrow(&delivery.data.schema())?;
-            if let Some((output, _)) = open.take_if(|open| open.1 != schema) {
-                let mixes = matches!(format, Format::Table | Format::Jsonl);
-                output.finish()?;
-                ensure!(
-                    mixes,
-                    "{} has other columns than the rows before; use --format jsonl",
-                    delivery.subject
-                );
-            }
-            let (output, _) = match &mut open {
-                Some(open) => open,
-                None => open.insert((Output::open(&schema, &self.output)?, schema)),
-            };
-            let written = output.deliver(&delivery)?;
+            let rows = left.min(delivery.rows() as u64) as usize;
+            (written, left) = (output.write(&delivery, rows)?, left - rows as u64);
             output.flush()?;
-            self.output.limit = Some(output.left);
-            if written == delivery.rows() {
+            if written.is_ok() && rows == delivery.rows() {
                 delivery.ack();
             }
         }
-        open.map_or(Ok(()), |(output, _)| output.finish())
+        output.finish()?;
+        Ok(written?)
     }
 }

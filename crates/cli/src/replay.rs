@@ -35,8 +35,7 @@ impl Replay {
         let names: Vec<_> = tables.iter().map(String::as_str).collect();
         let mut replay = client.replay(&names, ReplayOptions { since, until, speed })?;
         let union = Union::new(&replay.tables().collect::<Vec<_>>(), output.with_offsets)?;
-        let mut output =
-            Output::open(&union.schema, &OutputOptions { with_offsets: false, ..output })?;
+        let mut output = Output::open(&union.schema, &output)?;
         let interrupt = Interrupt::watch()?;
         while output.left > 0 && !interrupt.has_come() {
             let wait = replay.time_to_next()?;

@@ -13,7 +13,7 @@ use tabletide_model::Endpoint;
 use tabletide_model::convert::parse_duration;
 use tabletide_server::{Allowed, Config, Listener, Server};
 
-use crate::{DEFAULT_ADDRESS, values};
+use crate::{Connection, DEFAULT_ADDRESS, shell, values};
 
 #[derive(Args)]
 pub(crate) struct Serve {
@@ -26,6 +26,9 @@ pub(crate) struct Serve {
     /// This server's name in topics
     #[arg(long, default_value = "node1")]
     alias: String,
+    /// Run the commands in this file at start, as `shell --admin` would. A bad one stops the server
+    #[arg(long, value_name = "FILE")]
+    command: Option<PathBuf>,
     /// Allow pushes to this host, besides the caller's own; it can be repeated
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_push: Vec<Allowed>,
@@ -54,7 +57,7 @@ pub(crate) struct Serve {
 }
 
 impl Serve {
-    pub(crate) fn run(self) -> Result<()> {
+    pub(crate) fn run(self, connection: &Connection) -> Result<()> {
         prepare_process();
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
         // Clients that come during recovery wait in the port's queue.
@@ -70,6 +73,9 @@ impl Serve {
         query.memory_bytes = self.query_memory.map_or(query.memory_bytes, |bytes| bytes as usize);
         query.timeout = self.query_timeout.unwrap_or(query.timeout);
         let server = Server::open(config)?;
+        if let Some(file) = &self.command {
+            shell::run_at_start(&server, connection, file)?;
+        }
         let address = server.serve(listener)?;
         // Whoever started the server need not be listening to it.
         let _ = writeln!(io::stdout(), "listening on {address}");

@@ -20,10 +20,10 @@ use crate::output::{Output, OutputOptions, reader_has_gone};
 pub(crate) struct Sql {
     /// The query, or - to read it from standard input
     #[arg(allow_hyphen_values = true)]
-    query: String,
+    pub(crate) query: String,
     /// By default, table on a terminal and csv elsewhere
     #[arg(long, value_enum)]
-    format: Option<Format>,
+    pub(crate) format: Option<Format>,
 }
 
 impl Sql {

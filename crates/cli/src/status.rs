@@ -7,8 +7,8 @@ use clap::{Args, ValueEnum};
 use indicatif::HumanBytes;
 use serde_json::{Value as Json, json};
 use tabletide_client::{
-    Client, Definition, FollowerInfo, Schema, Shape, Status, Storage, Subject, SubscriptionInfo,
-    TableInfo, Value,
+    Client, Definition, FollowerInfo, LinkInfo, Schema, Shape, Status, Storage, Subject,
+    SubscriptionInfo, TableInfo, Value,
 };
 use tabletide_files::Format;
 use tabletide_model::batch::{Packer, RowBuilder};
@@ -48,7 +48,8 @@ impl Report {
         }
         print_tables(&status.tables)?;
         print_subscriptions(&status.subscriptions)?;
-        print_followers(&status.followers)
+        print_followers(&status.followers)?;
+        print_links(&status.links)
     }
 }
 
@@ -62,6 +63,7 @@ pub fn status_json(status: &Status) -> Json {
         "tables": status.tables.iter().map(table_json).collect::<Json>(),
         "subscriptions": status.subscriptions.iter().map(subscription_json).collect::<Json>(),
         "by_pattern": status.followers.iter().map(follower_json).collect::<Json>(),
+        "links": status.links,
     })
 }
 
@@ -184,6 +186,22 @@ fn print_followers(followers: &[FollowerInfo]) -> Result<()> {
         let [name, peer, waiting, shown] =
             [name, peer, &waiting, &shown].map(|s| s.as_str().into());
         listing.add(&[name, peer, waiting, (*unacknowledged).into(), shown])?;
+    }
+    listing.print_below()
+}
+
+fn print_links(links: &[LinkInfo]) -> Result<()> {
+    let mut listing = Listing::new(
+        "link string, alias string, state string, routing_out uint64, routing_in uint64, \
+         messages_out uint64, messages_in uint64, rows_out uint64, rows_in uint64",
+    )?;
+    for LinkInfo { address, alias, connected, trouble, sent, received } in links {
+        let state =
+            if *connected { "connected" } else { trouble.as_deref().unwrap_or("connecting") };
+        let names = [address.as_str(), alias, state].map(Value::from);
+        let [out, into] = [sent, received].map(|t| [t.routing_entries, t.messages, t.rows]);
+        let counts = out.into_iter().zip(into).flat_map(|(out, into)| [out.into(), into.into()]);
+        listing.add(&Vec::from_iter(names.into_iter().chain(counts)))?;
     }
     listing.print_below()
 }

@@ -1,13 +1,19 @@
 //! `tabletide subscribe`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tabletide_client::{Client, Code, Error, Offset, Start, Stop, SubscribeOptions, Subscription};
+use tabletide_client::{
+    Balance, Client, Group, Start, Stop, Subject, SubscribeOptions, Subscription,
+};
+use tabletide_model::TIME_SUBJECT;
+use tabletide_model::convert::parse_duration;
 
-use crate::interrupt::{Interrupt, PATIENCE};
-use crate::output::{Output, OutputOptions, reader_has_gone};
+use crate::copy::{Copy, Terms};
+use crate::deliveries::Deliveries;
+use crate::interrupt::Interrupt;
+use crate::output::{OutputOptions, Sink};
 use crate::say;
 use crate::values::{self, Filters, Period};
 
@@ -16,8 +22,10 @@ const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub(crate) struct Subscribe {
-    /// The table
-    table: String,
+    /// A table, the subject of messages, or a pattern such as '/md/*/trades' or /md/... Under a
+    /// pattern, or with several, each row has its subject in a column named _subject
+    #[arg(required = true, value_name = "PATTERN")]
+    patterns: Vec<String>,
     /// Where to start. By default at the next new row, or at the earliest with --no-follow,
     /// --since or --until
     #[arg(long, value_name = "N|earliest|latest", allow_negative_numbers = true)]
@@ -38,131 +46,105 @@ pub(crate) struct Subscribe {
     /// Only these columns, in this order
     #[arg(long, value_name = "COLUMN,…", value_delimiter = ',', value_parser = values::trimmed)]
     columns: Option<Vec<String>>,
-    /// Stop at the table's end, as it is now
+    /// Stop at each table's end as it is now, or after a view's snapshot
     #[arg(long)]
     no_follow: bool,
+    /// On a view that has a key, give each row's latest value rather than every change
+    #[arg(long)]
+    conflate: bool,
+    /// Get every balanced message, besides the member of the pool that is chosen
+    #[arg(long)]
+    load_balancing_off: bool,
+    #[command(flatten)]
+    group: GroupOptions,
     #[command(flatten)]
     output: OutputOptions,
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "Group")]
+struct GroupOptions {
+    /// Share each table's rows with the others of this name, over one saved position. All must
+    /// give the same settings
+    #[arg(long, value_name = "NAME", conflicts_with = "action")]
+    group: Option<String>,
+    /// key, round_robin, weighted or sorted [default: key if the table has a filter column, else
+    /// round_robin]
+    #[arg(long, value_name = "MODE", requires = "group")]
+    balance: Option<Balance>,
+    /// How long a member may take over a delivery before it has failed [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "group")]
+    ack_timeout: Option<Duration>,
+    /// After so many failures, rows go to the dead-letter table [default: 5]
+    #[arg(long, value_name = "N", requires = "group")]
+    max_attempts: Option<u32>,
+    /// That table [default: /_dead/GROUP/TABLE]
+    #[arg(long, value_name = "TABLE", requires = "group")]
+    dead_letter: Option<Subject>,
+}
+
+impl GroupOptions {
+    fn into_group(self) -> Option<Group> {
+        let default = Group::from(self.group?.as_str());
+        Some(Group {
+            balance: self.balance,
+            ack_timeout: self.ack_timeout.unwrap_or(default.ack_timeout),
+            max_attempts: self.max_attempts.unwrap_or(default.max_attempts),
+            dead_letter: self.dead_letter,
+            ..default
+        })
+    }
+}
+
 impl Subscribe {
     pub(crate) fn run(self, client: &Client) -> Result<()> {
-        let stop = if self.no_follow { Stop::AtEnd } else { Stop::Never };
-        let options =
-            SubscribeOptions::default().stop(stop).reset_offset(self.reset_offset).auto_ack(false);
+        let (output, interrupt) = (self.output, Interrupt::watch()?);
+        let terms = Terms {
+            streaming: output.format().is_streaming(),
+            has_action: self.action.is_some(),
+            in_group: self.group.group.is_some(),
+            has_stop: self.no_follow || self.period.until.is_some(),
+            limit: output.limit,
+            patience: self.no_follow.then_some(RECONNECT_TIMEOUT),
+        };
+        ensure!(
+            terms.streaming || !terms.in_group,
+            "a group cannot wait for a file to be complete; use --format csv, jsonl, arrow or table, or --action in place of --group"
+        );
+        let first = Subject::pattern(&self.patterns[0])?;
+        let with_subjects = first.is_pattern() || self.patterns.len() > 1;
+        let subscription = self.open(client)?;
+        if subscription.is_by_pattern() && !with_subjects && first.as_str() != TIME_SUBJECT {
+            say!("{first} is not a table; waiting for messages, or for a table of that name");
+        }
+        if let Some(skipped) = subscription.skipped() {
+            say!("the offset was reset, passing over {} to {}", skipped.start, skipped.end - 1);
+        }
+        let output = Deliveries::new(Sink::Stdout, &output, with_subjects);
+        Copy::new(subscription, output, terms).run(&interrupt)
+    }
+
+    fn open(self, client: &Client) -> Result<Subscription> {
+        let options = SubscribeOptions::default()
+            .stop(if self.no_follow { Stop::AtEnd } else { Stop::Never })
+            .reset_offset(self.reset_offset)
+            .auto_ack(false)
+            .conflate(self.conflate)
+            .load_balancing(!self.load_balancing_off)
+            // Messages that are gathered are acknowledged together, so a limit could not part them.
+            .gather_messages(self.output.limit.is_none());
         let options = self.offset.into_iter().fold(options, SubscribeOptions::start);
         let options = self.action.as_deref().into_iter().fold(options, SubscribeOptions::action);
+        let options = self.group.into_group().into_iter().fold(options, SubscribeOptions::group);
         let options =
             self.filters.into_filter().into_iter().fold(options, SubscribeOptions::filter);
         let options = self.where_.into_iter().fold(options, SubscribeOptions::where_);
         let options = self.columns.into_iter().fold(options, SubscribeOptions::columns);
         let options = self.period.since.into_iter().fold(options, SubscribeOptions::since);
         let options = self.period.until.into_iter().fold(options, SubscribeOptions::until);
-
-        let interrupt = Interrupt::watch()?;
-        let subscription = client.subscribe(&self.table, options)?;
-        if let Some(skipped) = subscription.skipped() {
-            say!("the offset was reset, passing over {} to {}", skipped.start, skipped.end - 1);
-        }
-        let copy = Copy {
-            output: Output::open(subscription.schema(), &self.output)?,
-            streaming: self.output.format().is_streaming(),
-            patience: self.no_follow.then_some(RECONNECT_TIMEOUT),
-            written: subscription.start_offset(),
-            subscription,
-            away_since: None,
-            gaps: 0,
-        };
-        copy.run(&interrupt)
-    }
-}
-
-/// Copies a subscription to the output. Rows count as processed only once they have left it.
-struct Copy {
-    subscription: Subscription,
-    output: Output,
-    streaming: bool,
-    patience: Option<Duration>,
-    /// Every selected row before this has been given to the output.
-    written: Offset,
-    away_since: Option<Instant>,
-    gaps: u64,
-}
-
-impl Copy {
-    fn run(mut self, interrupt: &Interrupt) -> Result<()> {
-        let ended = self.copy(interrupt)?;
-        self.output.finish()?;
-        self.subscription.set_processed(self.written);
-        let closed = self.subscription.close();
-        ended.and(closed)?;
-        ensure!(self.gaps == 0, "some rows were trimmed before they could be written out");
-        Ok(())
-    }
-
-    /// The outer error is the output's. After the inner, the output can still be finished.
-    fn copy(&mut self, interrupt: &Interrupt) -> Result<tabletide_client::Result<()>> {
-        let (mut timeout, mut flushed) = (Duration::ZERO, Instant::now());
-        while self.output.left > 0 && !interrupt.has_come() {
-            let delivery = match self.subscription.poll(timeout) {
-                Ok(delivery) => delivery,
-                Err(error) if error.code() == Code::Gap => {
-                    say!("warning: {error}");
-                    self.gaps += 1;
-                    None
-                }
-                Err(error) => return Ok(self.end(error)),
-            };
-            self.written = match &delivery {
-                Some(delivery) => match self.output.deliver(delivery)? {
-                    rows if rows < delivery.rows() => delivery.offsets.get(rows),
-                    _ => self.subscription.scanned(),
-                },
-                None => self.subscription.scanned(),
-            };
-            if self.streaming && (delivery.is_none() || flushed.elapsed() >= PATIENCE) {
-                self.output.flush()?;
-                self.subscription.set_processed(self.written);
-                flushed = Instant::now();
-            }
-            timeout = if delivery.is_some() { Duration::ZERO } else { PATIENCE };
-            if delivery.is_none() && (reader_has_gone() || !self.watch_server()) {
-                let lost = self
-                    .away_since
-                    .map(|_| tabletide_model::error!(Unavailable, "the server has gone"));
-                return Ok(lost.map_or(Ok(()), Err));
-            }
-        }
-        Ok(Ok(()))
-    }
-
-    /// Takes the error that ended the subscription, and returns it unless the end was clean.
-    fn end(&mut self, error: Error) -> tabletide_client::Result<()> {
-        self.written = self.subscription.scanned();
-        match error.code() {
-            // An unsubscribe cuts the connection, and reaching the stop does not.
-            Code::Closed if !self.subscription.is_connected() => say!("{}", error.message()),
-            Code::Closed => {}
-            _ => return Err(error),
-        }
-        Ok(())
-    }
-
-    /// Says when the server goes and comes back. Returns whether to go on waiting for it.
-    fn watch_server(&mut self) -> bool {
-        match (self.subscription.is_connected(), self.away_since) {
-            (false, None) => {
-                say!("the connection was lost; trying to resume at offset {}", self.written);
-                self.away_since = Some(Instant::now());
-            }
-            (true, Some(_)) => {
-                say!("resumed");
-                self.away_since = None;
-            }
-            _ => {}
-        }
-        self.away_since
-            .zip(self.patience)
-            .is_none_or(|(since, patience)| since.elapsed() < patience)
+        Ok(match &self.patterns[..] {
+            [one] => client.subscribe(one, options)?,
+            several => client.subscribe_all(several, options)?,
+        })
     }
 }

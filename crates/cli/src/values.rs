@@ -9,7 +9,8 @@ use tabletide_model::convert::parse_duration;
 #[derive(Args)]
 #[command(next_help_heading = "The table")]
 pub(crate) struct Settings {
-    /// durable (the default): synced to disk before rows are acknowledged; or memory
+    /// durable (the default): synced to disk before rows are acknowledged; memory; or blink,
+    /// which keeps only its last publish
     #[arg(long)]
     storage: Option<Storage>,
     /// The column that subscribers can filter on

@@ -1,10 +1,13 @@
 //! The `tabletide` command, run as its users run it.
 
+mod groups;
 mod manage;
 mod manual;
 mod publish;
 mod pushes;
 mod replay;
+mod scripts;
 mod serve;
 mod shell;
+mod subjects;
 mod subscribe;

@@ -31,7 +31,7 @@ fn a_table_that_makes_no_sense_is_not_made() {
     for (arguments, code, words) in [
         ("t 'v money'", 2, "not a column type"),
         ("t v", 2, "a name and a type"),
-        ("t 'v bool' --storage tape", 2, "durable or memory"),
+        ("t 'v bool' --storage tape", 2, "durable, memory or blink"),
         ("t 'v bool' --retain-for soon", 2, "--retain-for"),
         ("t 'v bool' --retain-rows 0", 1, "keep nothing"),
         ("t 'v bool' --filter-column v", 1, "cannot be"),
@@ -54,7 +54,9 @@ fn alter_trim_and_drop_say_what_they_did() {
     shell.run("trim t --before 3 --force").says("starts at offset 3");
     assert_eq!(shell.rows("t"), "C,3, B,4,");
     shell.run("drop t").says("dropped");
-    for command in ["drop t", "trim t --before 0", "subscribe t", "replay t", "archive t out"] {
+    for command in
+        ["drop t", "trim t --before 0", "subscribe t --offset 0", "replay t", "archive t out"]
+    {
         shell.run(command).fails(1, "[no_such_table]");
     }
     assert!(!shell.path("out").exists());

@@ -50,3 +50,13 @@ fn the_pages_on_subjects_and_groups_work() {
     let printed = follow(include_str!("../../../../docs/groups.md"));
     assert!(printed.starts_with("id,account\n1,a\n2,b\n"), "{printed}");
 }
+
+#[test]
+fn the_page_on_the_shell_works() {
+    let page = include_str!("../../../../docs/shell.md");
+    let printed = follow(page);
+    let shown = page.split("```text\n").skip(1).filter_map(|rest| rest.split("```").next());
+    for line in shown.flat_map(str::lines).filter(|line| !line.starts_with("tabletide>")) {
+        assert!(printed.contains(line), "{line} is not in {printed}");
+    }
+}

@@ -33,7 +33,7 @@ fn serve_stops_cleanly_on_a_signal_and_keeps_its_tables() {
 fn the_demo_shows_rows_and_leaves_nothing_behind() {
     let shell = Shell::new();
     let shown = shell.run("demo --listen 127.0.0.1:0 --for 1s").ok().text();
-    assert!(shown.contains("TIDE") && !shown.contains("WAVE"), "{shown}");
+    assert!(shown.contains("vwap") && shown.contains("TIDE") && !shown.contains("WAVE"), "{shown}");
     assert_eq!(shell.path("").read_dir().unwrap().count(), 1);
 }
 
@@ -51,6 +51,14 @@ fn the_commands_that_the_demo_suggests_work() {
     let carry_on = format!("--server {address} subscribe trades --with-offsets --action {action}");
     for first in ["\n0,", "\n5,"] {
         assert!(shell.run(&carry_on).quiet().contains(first));
+    }
+    let query = format!("--server {address} sql '{}", demo.hear(" sql '"));
+    assert!(shell.run(&query).quiet().starts_with("bar,sym,open,high,low,close,vwap\n2"));
+    for hint in ["subscribe bars --", "subscribe trades --group"] {
+        let rest = demo.hear(hint);
+        let line =
+            format!("--server {address} {hint}{} --limit 1", rest.split('#').next().unwrap());
+        assert!(shell.run(&line).ok().text().lines().count() > 1, "{line}");
     }
     demo.interrupt().ok();
 }

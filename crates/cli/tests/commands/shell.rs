@@ -76,6 +76,16 @@ impl Shell {
         csv.lines().skip(1).collect::<Vec<_>>().join(" ")
     }
 
+    /// Starts a `subscribe` to patterns or messages, and waits until the server has it.
+    pub(crate) fn listen(&self, name: &str, arguments: &str) -> Running {
+        let running = self.start(&format!("subscribe --name {name} {arguments}"));
+        wait_for("it to subscribe", || {
+            let has_begun = |one: &Json| one["name"] == name && one["patterns"][0].is_object();
+            self.status()["by_pattern"].as_array()?.iter().any(has_begun).then_some(())
+        });
+        running
+    }
+
     pub(crate) fn status(&self) -> Json {
         serde_json::from_slice(&self.run("status --format json").ok().out).unwrap()
     }

@@ -34,6 +34,11 @@ impl Command {
         shlex::split(line).ok_or_else(|| error!(Invalid, "a quote is not closed in {line:?}"))
     }
 
+    /// Checks a list for [`Client::enable_commands`](crate::Client::enable_commands), in lower case.
+    pub fn check_enabled(list: &[String]) -> Result<()> {
+        check_enabled(list)
+    }
+
     fn name(&self) -> &'static str {
         Self::NAMES[usize::from(matches!(self, Self::Unsubscribe(_)))]
     }
