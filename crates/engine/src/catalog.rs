@@ -31,6 +31,8 @@ pub(crate) struct TableState {
     pub(crate) writers: Writers,
     pub(crate) actions: Actions,
     pub(crate) derivation: Option<Derivation>,
+    /// When it got its identity.
+    pub(crate) made: Nanos,
 }
 
 /// What opens each segment. Part of the stored format.
@@ -138,9 +140,10 @@ impl Catalog {
 
     /// Ends recovery. Memory tables are empty, so their offsets belong to a new identity; so do
     /// those of every table if records were lost.
-    pub(crate) fn restart(&self, lost_records: bool, random: &mut fastrand::Rng) {
+    pub(crate) fn restart(&self, lost_records: bool, random: &mut fastrand::Rng, made: Nanos) {
         for table in self.all().into_iter().filter(|table| lost_records || !table.lasts()) {
-            let mut state = TableState { identity: Identity(random.u64(1..)), ..table.state() };
+            let mut state =
+                TableState { identity: Identity(random.u64(1..)), made, ..table.state() };
             if !table.durable {
                 state.writers.forget_rows();
             }

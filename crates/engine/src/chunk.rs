@@ -71,12 +71,13 @@ impl Chunk {
         self.each.as_ref().map_or(self.offsets.start + row as u64, |each| each[row])
     }
 
-    /// Its rows that are at `offsets`. One with gaps was made for the offsets that are asked for.
+    /// Its rows that are at `offsets`.
     pub(crate) fn rows_at(&self, offsets: &Range<Offset>) -> Range<usize> {
         let Range { start, end } = self.offsets;
         let row = |at: Offset| (at.clamp(start, end) - start) as usize;
-        let has_gaps = row(end) != self.batch.rows();
-        if has_gaps { 0..self.batch.rows() } else { row(offsets.start)..row(offsets.end) }
+        let with_gaps = self.each.as_ref().filter(|_| row(end) != self.batch.rows());
+        let row = |at| with_gaps.map_or(row(at), |each| each.partition_point(|&own| own < at));
+        row(offsets.start)..row(offsets.end)
     }
 
     /// Its columns, with symbols as codes. `schema` is at least as new as the chunk.

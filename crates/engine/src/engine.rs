@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tabletide_log::{Disk, Log, Recovery, Store};
-use tabletide_model::{Result, error};
+use tabletide_model::{Nanos, Result, error};
 
 use crate::catalog::Catalog;
 use crate::committer::{Committer, Queue};
 use crate::connections::Connections;
+use crate::peer::Roster;
 use crate::route::Routers;
 use crate::view::{Restored, Views};
 use crate::{Clock, Planner, Push, Session, Sql, SystemClock, janitor};
@@ -62,6 +63,7 @@ pub(crate) struct Shared {
     pub(crate) max_keys: u64,
     pub(crate) connections: Connections,
     pub(crate) routers: Routers,
+    pub(crate) roster: Roster,
     pub(crate) views: Views,
     sql: Option<Arc<dyn Sql>>,
 }
@@ -74,7 +76,7 @@ impl Shared {
 
 /// The tables of one server. Dropping it commits what is queued, and stops its threads.
 pub struct Engine {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     /// The janitor stops when the sender is dropped.
     janitor: Option<(mpsc::Sender<()>, JoinHandle<()>)>,
     committer: Option<JoinHandle<()>>,
@@ -85,7 +87,8 @@ impl Engine {
     pub fn open(config: Config) -> Result<Self> {
         let catalog = Catalog::default();
         let mut random = fastrand::Rng::with_seed(!config.log.seed);
-        let log = config.disk.map(|disk| recover(disk, &config.log, &catalog, &mut random));
+        let now = config.clock.now();
+        let log = config.disk.map(|disk| recover(disk, &config.log, &catalog, &mut random, now));
         let (log, restored) = log.transpose()?.unzip();
         let shared = Arc::new(Shared {
             catalog,
@@ -97,6 +100,7 @@ impl Engine {
             max_keys: config.max_keys,
             connections: Connections::default(),
             routers: Routers::default(),
+            roster: Roster::default(),
             views: Views::new(config.planner),
             sql: config.sql,
         });
@@ -155,10 +159,11 @@ fn recover(
     options: &tabletide_log::Options,
     catalog: &Catalog,
     random: &mut fastrand::Rng,
+    now: Nanos,
 ) -> Result<(Log, Restored)> {
     let (mut log, Recovery { damaged, lost_records }) =
         Log::open(disk, options, |replayed| catalog.replay(replayed))?;
-    catalog.restart(lost_records, random);
+    catalog.restart(lost_records, random, now);
     if lost_records {
         log.roll(catalog.state())?;
     }

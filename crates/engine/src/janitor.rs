@@ -28,6 +28,7 @@ pub(crate) fn run(shared: &Shared, interval: Duration, stop: &Receiver<()>) {
 
 fn tidy(shared: &Shared) -> Result<()> {
     let now = shared.clock.now();
+    shared.routers.in_use().iter().for_each(|router| router.tidy());
     let tables = shared.catalog.all();
     for table in &tables {
         let age = table.definition().retention.age;

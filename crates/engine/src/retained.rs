@@ -139,6 +139,12 @@ impl Retained {
         self.evict_while(|_, oldest| oldest.offsets.end <= keep_from);
     }
 
+    /// Lets go of all that every cursor has passed.
+    pub(crate) fn evict_passed(&mut self) {
+        let slowest = self.cursors.keys().next().copied().unwrap_or(Offset::MAX);
+        self.evict_while(|_, oldest| oldest.offsets.end <= slowest);
+    }
+
     /// Moves the end, and with it the start if the table retains so many rows.
     pub(crate) fn extend_to(&mut self, end: Offset) {
         self.offsets.end = end;

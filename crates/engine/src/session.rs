@@ -134,6 +134,7 @@ impl Session {
             writers: Default::default(),
             actions: Default::default(),
             derivation: None,
+            made: self.shared.clock.now(),
         })
     }
 
@@ -227,7 +228,7 @@ impl Session {
             tables: tables.iter().map(|table| self.info(table)).collect(),
             subscriptions: tables.iter().flat_map(|t| t.subscribers.lock().describe(t)).collect(),
             followers: self.router.describe(),
-            links: Vec::new(),
+            links: self.shared.roster.describe(),
         }
     }
 

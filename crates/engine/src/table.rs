@@ -7,12 +7,13 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::Mutex;
 use tabletide_log::Store;
 use tabletide_model::{
-    Definition, Error, Identity, Offset, Result, Shape, Storage, Subject, TableId, TableInfo,
-    ensure, error,
+    Definition, Error, Identity, Nanos, Offset, Result, Shape, Storage, Subject, TableId,
+    TableInfo, ensure, error,
 };
 use tokio::sync::{Notify, OnceCell};
 
 use crate::catalog::TableState;
+use crate::peer::Mirror;
 use crate::pool::Groups;
 use crate::publish::{Admission, Symbols};
 use crate::retained::{Keeps, Retained};
@@ -26,6 +27,8 @@ pub(crate) struct Table {
     pub(crate) project: String,
     pub(crate) subject: Subject,
     pub(crate) identity: Identity,
+    /// When it got that.
+    pub(crate) made: Nanos,
     pub(crate) storage: Storage,
     pub(crate) durable: bool,
     pub(crate) time_column: Option<TimeColumn>,
@@ -34,6 +37,8 @@ pub(crate) struct Table {
     pub(crate) groups: Groups,
     /// Where its rows come from, if they are not published.
     pub(crate) derived: Option<Box<Derived>>,
+    /// What it has if it stands for a linked server's table.
+    pub(crate) mirror: Option<Box<Mirror>>,
     pub(crate) conditions: Mutex<Conditions>,
     pub(crate) symbols: Mutex<Symbols>,
     pub(crate) admission: Mutex<Admission>,
@@ -64,7 +69,7 @@ impl Drop for Pin {
 
 impl Table {
     pub(crate) fn new(state: TableState, all_tails: &Arc<AtomicU64>) -> Self {
-        let TableState { id, project, subject, identity, definition, offsets, .. } = state;
+        let TableState { id, project, subject, identity, definition, offsets, made, .. } = state;
         let storage = definition.storage.unwrap_or(Storage::Memory);
         let derived = state.derivation.map(|how| Box::new(Derived::new(how, &definition.schema)));
         let only_appended =
@@ -80,12 +85,14 @@ impl Table {
             project,
             subject,
             identity,
+            made,
             storage,
             durable: storage == Storage::Durable,
             time_column: TimeColumn::of(&definition),
             keys_loaded: OnceCell::new(),
             groups: Groups::default(),
             derived,
+            mirror: None,
             conditions: Mutex::default(),
             symbols: Mutex::default(),
             admission: Mutex::new(Admission::new(&definition, offsets.end, state.writers)),
@@ -110,6 +117,7 @@ impl Table {
             writers,
             actions,
             derivation: self.derived.as_ref().map(|derived| derived.how.clone()),
+            made: self.made,
         }
     }
 
@@ -148,7 +156,8 @@ impl Table {
     }
 
     pub(crate) fn offsets(&self) -> Range<Offset> {
-        self.source().map_or_else(|| self.retained.lock().shown(), |source| source.offsets())
+        let own = self.source().map_or_else(|| self.retained.lock().shown(), |s| s.offsets());
+        self.mirror.iter().fold(own, |own, mirror| mirror.untrimmed(own))
     }
 
     pub(crate) fn info(&self, store: Option<&Store>) -> TableInfo {

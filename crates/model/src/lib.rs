@@ -23,7 +23,7 @@ pub use change::{Change, Rack, RowStore, RowsById};
 pub use column_type::{ColumnType, Unit};
 pub use delivery::{Kind, Lease, Marks, Report, Settled};
 pub use error::{Code, Error, Outcome, Result};
-pub use link::{LinkInfo, Traffic};
+pub use link::{LinkInfo, Original, Reached, Traffic, Word};
 pub use message::{Bundle, Label, TIME_SUBJECT};
 pub use pool::{Balance, Group};
 pub use schema::{Column, OFFSET_COLUMN, Schema};

@@ -29,6 +29,8 @@ pub struct Label {
     pub balance: Option<Balance>,
     /// Given to the member that was chosen.
     pub lease: Option<Lease>,
+    /// Which member that is, if it is at the other end of a link.
+    pub member: Option<u64>,
 }
 
 impl Bundle {

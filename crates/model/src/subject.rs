@@ -25,6 +25,11 @@ impl Subject {
         Ok(Self(if name.starts_with('/') { name.into() } else { format!("/{name}") }))
     }
 
+    /// The pattern that meets every subject.
+    pub fn everything() -> Self {
+        Self(format!("/{REST}"))
+    }
+
     /// Checks that `name` is a subject or a pattern.
     pub fn check(name: &str) -> Result<()> {
         let relative = name.strip_prefix('/').unwrap_or(name);

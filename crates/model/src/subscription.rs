@@ -206,6 +206,8 @@ pub struct Follow {
     pub each: Subscribe,
     /// For a subscriber that comes back, the tables that it had. Any other is new to it.
     pub resume: Option<Vec<Place>>,
+    /// How long ago it first subscribed. A linked server's table is new to it only if it is younger.
+    pub age: std::time::Duration,
 }
 
 /// Where a subscriber is in one of its tables, and where it will stop.

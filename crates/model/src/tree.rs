@@ -110,29 +110,49 @@ fn starting<'a, T>(
     later.map(|(key, value)| (&**key, value)).take_while(move |(key, _)| key.starts_with(start))
 }
 
+/// What comes before a component's first star, and after its last.
+fn ends(component: &str) -> Option<(&str, &str)> {
+    Some((component.split_once('*')?.0, component.rsplit_once('*')?.1))
+}
+
+/// Whether a component takes in this very text. Any star in the text must fall to one of its own.
+fn fits(text: &str, component: &str) -> bool {
+    let Some((start, end)) = ends(component) else { return text == component };
+    let middle = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
+    let mut pieces = component[start.len()..component.len() - end.len()].split('*');
+    let pass = |rest: &'_ str, piece| rest.find(piece).map(|at| at + str::len(piece));
+    middle
+        .and_then(|m| pieces.try_fold(m, |rest, piece| Some(&rest[pass(rest, piece)?..])))
+        .is_some()
+}
+
 /// Whether some text fits both. Their case has been folded.
 fn components_meet(a: &str, b: &str) -> bool {
-    let ends = |text| Some((str::split_once(text, '*')?.0, str::rsplit_once(text, '*')?.1));
     match (ends(a), ends(b)) {
         // The stars of each can take in all that the other has in its middle.
         (Some((a_start, a_end)), Some((b_start, b_end))) => {
             (a_start.starts_with(b_start) || b_start.starts_with(a_start))
                 && (a_end.ends_with(b_end) || b_end.ends_with(a_end))
         }
-        (Some((start, end)), None) => {
-            let middle = b.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-            let mut pieces = a[start.len()..a.len() - end.len()].split('*');
-            let pass = |rest: &'_ str, piece| rest.find(piece).map(|at| at + str::len(piece));
-            middle
-                .and_then(|m| pieces.try_fold(m, |rest, piece| Some(&rest[pass(rest, piece)?..])))
-                .is_some()
-        }
-        (None, Some(_)) => components_meet(b, a),
-        (None, None) => a == b,
+        (_, None) => fits(b, a),
+        (None, _) => fits(a, b),
     }
 }
 
 impl Subject {
+    /// Whether every subject that fits `other` plainly fits this too. It may say no in odd cases.
+    pub fn covers(&self, other: &Self) -> bool {
+        let [a, b] = [self, other].map(|name| name.as_str()[1..].to_ascii_lowercase());
+        let (mut a, mut b) = (a.split('/'), b.split('/'));
+        loop {
+            match (a.next(), b.next()) {
+                (Some(REST), Some(_)) | (None, None) => return true,
+                (Some(a), Some(b)) if b != REST && fits(b, a) => {}
+                _ => return false,
+            }
+        }
+    }
+
     /// Whether some subject fits both.
     pub fn meets(&self, other: &Self) -> bool {
         let [a, b] = [self, other].map(|name| name.as_str()[1..].to_ascii_lowercase());

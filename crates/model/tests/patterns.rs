@@ -74,6 +74,36 @@ fn matching_agrees_with_a_naive_matcher() {
 }
 
 #[test]
+fn a_cover_meets_all_that_what_it_covers_does() {
+    let (random, mut checked) = (&mut fastrand::Rng::with_seed(7), 0);
+    let names: Vec<_> = (0..700).map(|_| any_name(random)).collect();
+    let meet = |a: &Subject, b: &Subject| {
+        naive(&Vec::from_iter(a.components()), &Vec::from_iter(b.components()))
+    };
+    for inner in &names {
+        let met: Vec<_> = names.iter().filter(|name| meet(inner, name)).collect();
+        assert!(inner.covers(inner));
+        for outer in &names {
+            if outer.covers(inner) {
+                assert!(met.iter().all(|name| outer.meets(name)), "{outer} and {inner}");
+                checked += usize::from(inner.is_pattern());
+            } else {
+                assert!(inner.is_pattern() || !meet(outer, inner), "{outer} and {inner}");
+            }
+        }
+    }
+    assert!(checked > 2000, "only {checked} were covered");
+    for (outer, inner, covers) in [
+        ("/md/...", "/MD/*/t*", true),
+        ("/md/*", "/md/...", false),
+        ("/a*c", "/ab*c", true),
+        ("/a*b*c", "/a*c", false),
+    ] {
+        assert_eq!(pattern(outer).covers(&pattern(inner)), covers, "{outer} and {inner}");
+    }
+}
+
+#[test]
 fn wildcards_mean_what_the_manual_says() {
     for (a, b, meet) in [
         ("/stocks/t*", "/STOCKS/talr", true),

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::FutureExt;
-use tabletide_engine::{Delivery, Event, Handle, Offsets, Subscription};
+use tabletide_engine::{Delivery, Event, Handle, Subscription};
 use tabletide_model::batch::Encoder;
 use tabletide_model::{Error, Identity, Offset, Result, error};
-use tabletide_wire::{BundleEncoder, HEARTBEAT, Message, Outbox, Rows};
+use tabletide_wire::{BundleEncoder, HEARTBEAT, Message, Outbox};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
-use crate::link::{Link, Reader, Stream, Writer, unexpected};
+use crate::link::{Link, Reader, Stream, Writer, push_delivery, unexpected};
 
 /// Events that are ready share a write, up to this size.
 const WRITE_BYTES: usize = 256 << 10;
@@ -152,23 +152,9 @@ impl Framer {
             outbox.push(&Message::Progress { scanned, caught_up });
         }
         for (nth, delivery) in deliveries.iter().enumerate() {
-            let (Delivery { batch, offsets, times, marks, lease }, last) =
-                (delivery, nth + 1 == deliveries.len());
-            let (first, each) = match offsets {
-                Offsets::From(first) => (Some(*first), None),
-                Offsets::Each(each) => (None, Some(each.inner())),
-            };
-            let rows = Rows {
-                head: self.encoder.head(batch),
-                first,
-                with_times: times.is_some(),
-                scanned: if last { scanned } else { delivery.end() },
-                caught_up: last && caught_up,
-                marks: *marks,
-                lease: *lease,
-            };
-            let times = times.as_ref().map(|times| times.inner());
-            outbox.push_rows(&Message::Rows(rows), &[Some(batch.body()), each, times]);
+            let last = nth + 1 == deliveries.len();
+            let scanned = if last { scanned } else { delivery.end() };
+            push_delivery(outbox, &mut self.encoder, delivery, scanned, last && caught_up);
         }
     }
 }

@@ -59,8 +59,12 @@ pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Call
     let Ok(_place) = shared.connections.try_acquire() else {
         return link.refuse(Shared::full()).await;
     };
+    let first = match link.reader.message_within(shared.silence_timeout).await {
+        Ok(Message::Peer(hello)) => return Box::pin(shared.mesh.accept(link, *hello)).await,
+        other => other,
+    };
     let served = async {
-        let mut door = Door::open(shared.clone(), &mut link.reader, caller).await?;
+        let mut door = Door::open(shared.clone(), first?, caller)?;
         let (purpose, session) = (door.run(&mut link).await?, &door.session);
         let server = format!("{}:{}", door.caller.dialled, shared.alias);
         let (subscription, answer) = match purpose {
@@ -94,12 +98,8 @@ pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Call
 }
 
 impl Door {
-    async fn open(
-        shared: Arc<Shared>,
-        reader: &mut Reader<impl Stream>,
-        caller: Caller,
-    ) -> Result<Self> {
-        let session = match reader.message_within(shared.silence_timeout).await? {
+    fn open(shared: Arc<Shared>, first: Message, caller: Caller) -> Result<Self> {
+        let session = match first {
             Message::Hello { project } => {
                 shared.engine.session(&project, &caller.name, "native")?
             }
@@ -203,7 +203,10 @@ impl Door {
             Call::Repattern(request) => {
                 session.repattern(request).await.map(|places| Answer::Places(places, String::new()))
             }
-            Call::Cover { .. } | Call::Covers => Err(error!(Invalid, "this server has no links")),
+            Call::Cover { project, pattern, on } => {
+                session.cover(&project, &pattern, on).await.map(done)
+            }
+            Call::Covers => Ok(Answer::Covers(session.covers())),
             Call::Release(release) => session.release(release).await.map(done),
             Call::Unsubscribe { subject, action, remove_offset } => {
                 session.unsubscribe(&subject, action.as_deref(), remove_offset).await.map(done)

@@ -19,7 +19,6 @@ mod config;
 mod deliver;
 mod door;
 mod greet;
-mod link;
 mod push;
 mod query;
 mod server;
@@ -28,6 +27,7 @@ mod share;
 pub use config::Config;
 pub use push::Allowed;
 pub use server::{Listener, Server};
+use tabletide_cluster::frames as link;
 pub use tabletide_query::Limits as QueryLimits;
 
 /// Runs the examples of the manual's page on Rust.

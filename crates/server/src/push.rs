@@ -98,7 +98,7 @@ pub(crate) async fn run(push: Push, silence: Duration) {
 async fn attempt(push: &Push, silence: Duration) -> Result<Error> {
     let stream = timeout(silence, TcpStream::connect(push.route().address)).await.map_err(lost)?;
     let stream = stream.map_err(|e| error!(Unavailable, "cannot reach the receiver: {e}"))?;
-    crate::server::tune(&stream);
+    crate::link::tune(&stream);
     let mut link = Link::new(stream, Inbox::dialling(), Outbox::dialling());
     link.writer
         .send(&Message::Offer { push: push.id(), action: push.action().map(Into::into) })

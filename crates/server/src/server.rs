@@ -6,21 +6,27 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
+use socket2::SockRef;
 use tabletide_client::{Client, Options, Transport};
+use tabletide_cluster::Mesh;
 use tabletide_engine::Engine;
 use tabletide_model::{Error, Result, check_name, ensure, error};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::door::{self, Caller};
 use crate::greet::greet;
+use crate::link::tune;
 use crate::{Allowed, Config, push};
+
+/// How long serving waits for the first attempt at each link.
+const LINKING: Duration = Duration::from_secs(2);
 
 /// What all connections share.
 pub(crate) struct Shared {
     pub(crate) engine: Engine,
+    pub(crate) mesh: Arc<Mesh>,
     pub(crate) alias: String,
     pub(crate) allow_push: Vec<Allowed>,
     pub(crate) silence_timeout: Duration,
@@ -71,8 +77,17 @@ impl Server {
         config.engine.sql = Some(Arc::new(tabletide_query::Queries::new(config.query)));
         config.engine.planner = Some(Arc::new(tabletide_graph::Views::default()));
         check_name("alias", &config.alias, "-.")?;
+        let engine = Engine::open(config.engine)?;
+        let (alias, silence) = (config.alias.clone(), config.silence_timeout);
+        let links = tabletide_cluster::Options {
+            alias,
+            links: config.links,
+            advertise: config.advertise,
+            silence,
+        };
         let shared = Arc::new(Shared {
-            engine: Engine::open(config.engine)?,
+            mesh: Mesh::new(engine.peers(), links)?,
+            engine,
             alias: config.alias,
             allow_push: config.allow_push,
             silence_timeout: config.silence_timeout,
@@ -87,6 +102,7 @@ impl Server {
             .map_err(|e| error!(Io, "cannot start the server's threads: {e}"))?;
         let entered = runtime.enter();
         shared.engine.pushes().into_iter().for_each(|found| push::resume(found, &shared));
+        shared.mesh.start();
         tokio::spawn(tell_time(shared.clone()));
         drop(entered);
         Ok(Self { runtime: Some(runtime), shared })
@@ -101,11 +117,18 @@ impl Server {
         self.serve(Listener::bind(address)?)
     }
 
-    /// Serves a port that is already held.
+    /// Serves a port that is already held. It returns once each link is up, has failed, or is slow.
     pub fn serve(&self, Listener(listener, address): Listener) -> Result<SocketAddr> {
         let _entered = self.handle().enter();
         let listener = TcpListener::from_std(listener).map_err(|e| error!(Io, "{address}: {e}"))?;
         self.handle().spawn(accept(self.shared.clone(), listener, address));
+        self.shared.mesh.listens_at(address);
+        let (mesh, (settled, wait)) = (self.shared.mesh.clone(), std::sync::mpsc::channel());
+        self.handle().spawn(async move {
+            mesh.settled().await;
+            settled.send(())
+        });
+        let _ = wait.recv_timeout(LINKING);
         Ok(address)
     }
 
@@ -148,14 +171,6 @@ async fn accept(shared: Arc<Shared>, listener: TcpListener, address: SocketAddr)
             }
         }
     }
-}
-
-/// Keep-alive frees the connections of publishers whose host has vanished.
-pub(crate) fn tune(stream: &TcpStream) {
-    let keepalive = TcpKeepalive::new()
-        .with_time(Duration::from_secs(30))
-        .with_interval(Duration::from_secs(5));
-    let _ = stream.set_nodelay(true).and(SockRef::from(stream).set_tcp_keepalive(&keepalive));
 }
 
 /// Reaches the native door through a socket pair, so that embedded and remote clients behave alike.

@@ -8,6 +8,7 @@ mod bundles;
 mod inbox;
 mod message;
 mod outbox;
+mod peering;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ pub use bundles::{BundleDecoder, BundleEncoder, BundleHead};
 pub use inbox::{Frame, Inbox, take_last};
 pub use message::{Answer, Call, Cycle, Message, Publish, Rows};
 pub use outbox::Outbox;
+pub use peering::{Card, Peering};
 
 /// The first bytes on a connection. The last is the protocol's version.
 pub const PREAMBLE: [u8; 8] = *b"\x89TTIDE\n\x01";

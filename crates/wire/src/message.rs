@@ -10,7 +10,7 @@ use tabletide_model::{
     Status, Subject, Subscribe, Subscribed, TableInfo, WriterOpened,
 };
 
-use crate::BundleHead;
+use crate::{BundleHead, Peering};
 
 /// The head of a frame.
 ///
@@ -90,6 +90,8 @@ pub enum Message {
     /// From a client. The connection then carries the table's cycles. `Hurry` is answered once
     /// those before it have been taken in.
     Share(Box<(Subject, Definition, Shape)>),
+    /// Between two servers.
+    Peer(Box<Peering>),
 }
 
 impl Message {

@@ -7,6 +7,7 @@ mod dedupe;
 mod groups;
 mod handlers;
 mod links;
+mod mesh;
 mod messages;
 mod model;
 mod patterns;

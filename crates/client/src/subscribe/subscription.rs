@@ -30,6 +30,7 @@ pub struct Subscription {
     link: Option<Link>,
     opened: Subscribed,
     topic: String,
+    began: Instant,
     pub(super) auto_ack: bool,
     reconnect: bool,
     backoff: Backoff,
@@ -98,7 +99,7 @@ impl Subscription {
             all.into_iter().map(|pattern| (pattern, !options.no_load_balancing)).collect();
         let mut wanted =
             Wanted { patterns: patterns.iter().cloned().collect(), ..Wanted::default() };
-        let request = Follow { patterns, each: each.clone(), resume: None };
+        let request = Follow { patterns, each: each.clone(), resume: None, age: Duration::ZERO };
         let mut link = ask(client.dial()?, &Message::Follow(request.into()))?;
         let Answer::Places(places, server) = answer(&mut link)? else { return Err(unexpected()) };
         wanted.begin(places);
@@ -131,6 +132,7 @@ impl Subscription {
         Ok(Self {
             topic: format!("{server}{}{action}", opened.subject),
             control: Arc::new(Control::new(client.clone(), request, wanted, feed.uplink.clone())),
+            began: Instant::now(),
             feed,
             link: Some(link),
             opened,
@@ -323,7 +325,8 @@ impl Subscription {
         places.extend(self.feed.places().map(|place| (place.position.identity, place)));
         let (patterns, resume) =
             (Vec::from_iter(patterns.clone()), Some(places.into_values().collect()));
-        ask(link, &Message::Follow(Follow { patterns, each: request.clone(), resume }.into()))
+        let (each, age) = (request.clone(), self.began.elapsed());
+        ask(link, &Message::Follow(Follow { patterns, each, resume, age }.into()))
     }
 
     fn dial_again(&mut self, deadline: Option<Instant>) -> Result<()> {

@@ -58,6 +58,11 @@ impl<T: Clone> Leases<T> {
         self.held.iter().take_while(move |held| held.first < number).map(|held| &held.work)
     }
 
+    /// Whether any of the work whose numbers begin with this one is not settled.
+    pub(crate) fn holds(&self, first: u64) -> bool {
+        self.held.binary_search_by_key(&first, |held| held.first).is_ok()
+    }
+
     /// The number of the work that has been held longest.
     pub(crate) fn oldest(&self) -> Option<u64> {
         self.held.front().map(|held| held.first)

@@ -2,9 +2,12 @@
 
 mod mailbox;
 mod receiver;
+mod relayed;
 mod router;
 mod routes;
 mod sender;
+mod sides;
+mod wants;
 
 pub(crate) use mailbox::Mailbox;
 pub(crate) use router::{Router, Routers};

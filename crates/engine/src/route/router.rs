@@ -8,9 +8,12 @@ use parking_lot::Mutex;
 use tabletide_model::{FollowerInfo, Report, Subject, error};
 use tokio::sync::Notify;
 
-use super::receiver::{Letters, Receiver};
+use super::receiver::{Letters, Receiver, Role};
 use super::routes::Routes;
+use super::sides::Side;
+use super::wants::Wants;
 use crate::catalog::Catalog;
+use crate::peer::Mirrors;
 use crate::subscribe::Interest;
 use crate::table::Table;
 
@@ -19,7 +22,7 @@ use crate::table::Table;
 pub(crate) struct Routers(Mutex<HashMap<Arc<str>, Arc<Router>>>);
 
 pub(crate) struct Router {
-    pub(super) project: Arc<str>,
+    pub(crate) project: Arc<str>,
     pub(super) routing: Mutex<Routing>,
     /// Rung when a pool may have room again.
     pub(super) freed: Notify,
@@ -31,9 +34,15 @@ pub(super) struct Routing {
     pub(super) receivers: Vec<Option<Receiver>>,
     vacant: Vec<u32>,
     by_subscriber: HashMap<u64, u32>,
+    /// Of clients alone.
+    pub(super) by_id: HashMap<u64, u32>,
     pub(super) routes: Routes,
     /// Balanced messages whose pool has emptied, each with its subjects. They wait for a member.
     pub(super) orphans: VecDeque<(Letters, Vec<Subject>)>,
+    /// By the place of each link.
+    pub(super) sides: HashMap<u32, Side>,
+    pub(super) wants: Wants,
+    pub(super) mirrors: Mirrors,
 }
 
 impl Routers {
@@ -47,33 +56,78 @@ impl Routers {
     pub(crate) fn in_use(&self) -> Vec<Arc<Router>> {
         let mut all = self.0.lock();
         all.retain(|_, router| {
-            Arc::strong_count(router) > 1 || !router.routing.lock().orphans.is_empty()
+            let holds =
+                |routing: &Routing| !(routing.orphans.is_empty() && routing.wants.is_empty());
+            Arc::strong_count(router) > 1 || holds(&router.routing.lock())
         });
         all.values().cloned().collect()
     }
 }
 
 impl Routing {
-    fn find(&mut self, interest: &Interest) -> Option<(u32, &mut Receiver)> {
+    pub(super) fn find(&mut self, interest: &Interest) -> Option<(u32, &mut Receiver)> {
         let place = *self.by_subscriber.get(&interest.each.subscriber)?;
         let receiver = self.receivers[place as usize].as_mut()?;
         std::ptr::eq(&*receiver.interest, interest).then_some((place, receiver))
     }
 
+    fn clients(&self) -> impl Iterator<Item = &Receiver> {
+        self.receivers.iter().flatten().filter(|receiver| receiver.role == Role::Client)
+    }
+
+    pub(super) fn insert(&mut self, receiver: Receiver) -> u32 {
+        let place = self.vacant.pop().unwrap_or(self.receivers.len() as u32);
+        if !matches!(receiver.role, Role::Member(_)) {
+            self.by_subscriber.insert(receiver.interest.each.subscriber, place);
+        }
+        self.by_id.extend((receiver.role == Role::Client).then_some((receiver.id, place)));
+        self.receivers.resize_with(self.receivers.len().max(place as usize + 1), || None);
+        self.receivers[place as usize] = Some(receiver);
+        place
+    }
+
+    /// Gives a receiver a pattern, or with `None` takes it away. Returns whether it had it.
+    pub(super) fn set(&mut self, place: u32, pattern: &Subject, pooled: Option<bool>) -> bool {
+        let Some(receiver) = &mut self.receivers[place as usize] else { return false };
+        let before = match pooled {
+            Some(pooled) => receiver.patterns.insert(pattern.clone(), pooled),
+            None => receiver.patterns.remove(pattern),
+        };
+        if before != pooled {
+            self.routes.set(pattern, place, pooled);
+            self.sides.values_mut().for_each(|side| side.note(receiver, pattern, pooled));
+        }
+        before.is_some()
+    }
+
+    /// Takes out the orphans that these patterns may have found a member for.
+    pub(super) fn adopt(&mut self, patterns: &[(Subject, bool)]) -> Vec<Letters> {
+        let wanted = |subject: &Subject| patterns.iter().any(|(pattern, _)| pattern.meets(subject));
+        let (found, others): (VecDeque<_>, _) =
+            self.orphans.drain(..).partition(|(_, subjects)| subjects.iter().any(wanted));
+        self.orphans = others;
+        found.into_iter().map(|(letters, _)| letters).collect()
+    }
+
     /// Takes a receiver out, and returns the balanced messages that it held.
     pub(super) fn remove(&mut self, place: u32, clean: bool) -> Vec<Letters> {
         let Some(mut receiver) = self.receivers[place as usize].take() else { return Vec::new() };
-        self.by_subscriber.remove(&receiver.interest.each.subscriber);
+        if !matches!(receiver.role, Role::Member(_)) {
+            self.by_subscriber.remove(&receiver.interest.each.subscriber);
+            self.by_id.remove(&receiver.id);
+        }
         self.vacant.push(place);
         receiver.patterns.keys().for_each(|pattern| self.routes.set(pattern, place, None));
         let seen = if clean { receiver.leases.taken } else { u64::MAX };
-        receiver.leases.recall(seen, false).into_iter().flat_map(Letters::again).collect()
+        let mut back = self.part(place, &receiver, seen);
+        back.extend(Letters::again(receiver.leases.recall(seen, false)));
+        back
     }
 }
 
 impl Router {
     /// Changes the routing, gives out the messages that the change returns, and wakes senders.
-    fn change<T>(
+    pub(super) fn change<T>(
         &self,
         catalog: &Catalog,
         change: impl FnOnce(&mut Routing, &mut Vec<Letters>) -> T,
@@ -96,10 +150,7 @@ impl Router {
                     .for_each(|old| old.interest.end(again.clone()));
                 *back = routing.remove(before, false);
             }
-            let place = routing.vacant.pop().unwrap_or(routing.receivers.len() as u32);
-            routing.receivers.resize_with(routing.receivers.len().max(place as usize + 1), || None);
-            routing.receivers[place as usize] = Some(Receiver::new(interest.clone()));
-            routing.by_subscriber.insert(subscriber, place);
+            routing.insert(Receiver::new(interest.clone()));
         });
     }
 
@@ -128,19 +179,9 @@ impl Router {
             for (pattern, pooled) in patterns {
                 let Some((place, receiver)) = routing.find(interest) else { break };
                 let pooled = *pooled && receiver.may_pool();
-                let had = receiver.patterns.insert(pattern.clone(), pooled).is_some();
-                new.extend((!had).then(|| pattern.clone()));
-                routing.routes.set(pattern, place, Some(pooled));
+                new.extend((!routing.set(place, pattern, Some(pooled))).then(|| pattern.clone()));
             }
-            let wanted =
-                |subject: &Subject| patterns.iter().any(|(pattern, _)| pattern.meets(subject));
-            for orphan in std::mem::take(&mut routing.orphans) {
-                if orphan.1.iter().any(wanted) {
-                    back.push(orphan.0)
-                } else {
-                    routing.orphans.push_back(orphan)
-                }
-            }
+            *back = routing.adopt(patterns);
             new
         })
     }
@@ -148,13 +189,12 @@ impl Router {
     pub(crate) fn remove(&self, interest: &Interest, patterns: &[Subject]) {
         self.change(&interest.session.shared.catalog, |routing, _| {
             for pattern in patterns {
-                if let Some((place, receiver)) = routing.find(interest)
-                    && receiver.patterns.remove(pattern).is_some()
-                {
-                    routing.routes.set(pattern, place, None);
+                if let Some((place, _)) = routing.find(interest) {
+                    routing.set(place, pattern, None);
                 }
             }
         });
+        self.want(interest, patterns.iter(), false);
     }
 
     /// Whether any of its patterns meets `subject`.
@@ -170,9 +210,7 @@ impl Router {
             match (routing.find(interest), report) {
                 (Some((_, receiver)), Report::Taken(taken)) => receiver.leases.taken = taken,
                 (Some((_, receiver)), Report::Settle(numbers, how)) => {
-                    back.extend(
-                        receiver.leases.settle(numbers, how).into_iter().flat_map(Letters::again),
-                    );
+                    *back = receiver.settle(numbers, how);
                 }
                 _ => {}
             }
@@ -184,7 +222,9 @@ impl Router {
         let routing = self.routing.lock();
         routing.routes.forget(&table.subject);
         for (place, _) in routing.routes.meeting(&table.subject) {
-            if let Some(Receiver { interest, patterns, .. }) = &routing.receivers[place as usize] {
+            if let Some(Receiver { interest, patterns, role: Role::Client | Role::Link, .. }) =
+                &routing.receivers[place as usize]
+            {
                 interest.meet(table, patterns.keys());
             }
         }
@@ -193,13 +233,13 @@ impl Router {
     /// Ends the subscriptions that have exactly this pattern and action. Returns whether any did.
     pub(crate) fn unsubscribe(&self, pattern: &Subject, action: Option<&str>) -> bool {
         let routing = self.routing.lock();
-        let all = routing.receivers.iter().flatten().filter(|r| r.patterns.contains_key(pattern));
+        let all = routing.clients().filter(|r| r.patterns.contains_key(pattern));
         let ended = all.filter(|receiver| receiver.interest.each.saved_as() == action);
         let why = error!(Closed, "the subscription to {pattern} was unsubscribed");
         ended.inspect(|receiver| receiver.interest.end(why.clone())).count() > 0
     }
 
     pub(crate) fn describe(&self) -> Vec<FollowerInfo> {
-        self.routing.lock().receivers.iter().flatten().map(Receiver::info).collect()
+        self.routing.lock().clients().map(Receiver::info).collect()
     }
 }

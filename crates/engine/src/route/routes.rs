@@ -1,8 +1,11 @@
 //! Who gets the messages to each subject. The answer is kept until a pattern that meets it changes.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use tabletide_model::{Subject, Tree};
+
+use super::receiver::Role;
 
 /// Beyond so many subjects, all are forgotten.
 const ROUTES: usize = 1 << 19;
@@ -10,9 +13,13 @@ const ROUTES: usize = 1 << 19;
 pub(super) struct Route {
     pub(super) subject: Subject,
     pub(super) is_table: bool,
-    /// Receivers: first those that get every message, and from `pool` on those of the pool.
+    /// In five runs: links with no subscriber outside the pool; links with one; this server's
+    /// clients outside the pool; those in it; and its members behind links.
     pub(super) receivers: Vec<u32>,
-    pub(super) pool: usize,
+    /// Where each run but the first starts.
+    starts: [u32; 4],
+    /// Whether each of the links has been asked for its members, and waited for.
+    pub(super) is_watched: bool,
     pub(super) turn: usize,
     is_known: Cell<bool>,
 }
@@ -20,7 +27,7 @@ pub(super) struct Route {
 #[derive(Default)]
 pub(super) struct Routes {
     /// The receivers that have each pattern, and whether it puts them in pools.
-    patterns: Tree<Vec<(u32, bool)>>,
+    patterns: Tree<(Subject, Vec<(u32, bool)>)>,
     subjects: Tree<u32>,
     routes: Vec<Route>,
     /// Changes when routes are numbered afresh.
@@ -31,10 +38,10 @@ impl Routes {
     /// Gives a receiver a pattern, or with `None` takes it away.
     pub(super) fn set(&mut self, pattern: &Subject, receiver: u32, pooled: Option<bool>) {
         self.patterns.change(pattern, |entry| {
-            let mut all = entry.take().unwrap_or_default();
+            let mut all = entry.take().map_or(Vec::new(), |(_, all)| all);
             all.retain(|&(other, _)| other != receiver);
             all.extend(pooled.map(|pooled| (receiver, pooled)));
-            *entry = Some(all).filter(|all| !all.is_empty());
+            *entry = (!all.is_empty()).then(|| (pattern.clone(), all));
         });
         self.forget(pattern);
     }
@@ -46,10 +53,17 @@ impl Routes {
     /// Each receiver with a pattern that meets `subject`, once, and whether all such are pooled.
     pub(super) fn meeting(&self, subject: &Subject) -> Vec<(u32, bool)> {
         let mut found = Vec::new();
-        self.patterns.meeting(subject, |all| found.extend_from_slice(all));
+        self.patterns.meeting(subject, |(_, all)| found.extend_from_slice(all));
         found.sort_unstable();
         found.dedup_by_key(|&mut (receiver, _)| receiver);
         found
+    }
+
+    /// Visits each pattern that meets `subject`, with each receiver that has it and its flag.
+    pub(super) fn entries(&self, subject: &Subject, mut visit: impl FnMut(&Subject, u32, bool)) {
+        self.patterns.meeting(subject, |(pattern, all)| {
+            all.iter().for_each(|&(place, pooled)| visit(pattern, place, pooled));
+        });
     }
 
     /// To be called before any routes are numbered that will be used together.
@@ -70,7 +84,8 @@ impl Routes {
                 subject,
                 is_table: false,
                 receivers,
-                pool: 0,
+                starts: [0; 4],
+                is_watched: false,
                 turn: next,
                 is_known,
             });
@@ -78,25 +93,58 @@ impl Routes {
         number
     }
 
+    /// `role` gives none for a receiver that takes no messages.
     #[inline]
     pub(super) fn get(
         &mut self,
         number: u32,
         is_table: impl FnOnce(&Subject) -> bool,
-        takes_messages: impl Fn(u32) -> bool,
+        role: impl Fn(u32) -> Option<Role>,
     ) -> &mut Route {
         let route = &self.routes[number as usize];
         if !route.is_known.get() {
             let is_table = is_table(&route.subject);
-            let mut found = self.meeting(&route.subject);
-            found.retain(|&(receiver, _)| !is_table && takes_messages(receiver));
-            found.sort_by_key(|&(_, pooled)| pooled);
+            let found = if is_table { Vec::new() } else { self.meeting(&route.subject) };
             let route = &mut self.routes[number as usize];
-            route.pool = found.partition_point(|&(_, pooled)| !pooled);
-            route.receivers = found.into_iter().map(|(receiver, _)| receiver).collect();
+            route.arrange(&found, role);
             // A table's name is looked up each time, so that a drop need not be heard of.
             (route.is_table, route.is_known) = (is_table, Cell::new(!is_table));
         }
         &mut self.routes[number as usize]
+    }
+}
+
+impl Route {
+    fn arrange(&mut self, found: &[(u32, bool)], role: impl Fn(u32) -> Option<Role>) {
+        let wants_copies = |link| {
+            found.iter().any(|&(place, pooled)| !pooled && role(place) == Some(Role::Member(link)))
+        };
+        let rank = |&(place, pooled): &(u32, bool)| match role(place)? {
+            Role::Link => Some((u8::from(wants_copies(place)), place)),
+            Role::Client => Some((2 + u8::from(pooled), place)),
+            Role::Member(_) => pooled.then_some((4, place)),
+        };
+        let mut ranked: Vec<_> = found.iter().filter_map(rank).collect();
+        ranked.sort_unstable();
+        self.starts =
+            [1, 2, 3, 4].map(|first| ranked.partition_point(|&(rank, _)| rank < first) as u32);
+        self.receivers = ranked.into_iter().map(|(_, place)| place).collect();
+        self.is_watched = false;
+    }
+
+    pub(super) fn links(&self) -> &[u32] {
+        &self.receivers[..self.starts[1] as usize]
+    }
+
+    /// Those of its receivers that get a copy of a message, and those of which one is chosen.
+    #[inline]
+    pub(super) fn parts(&self, is_balanced: bool, crosses_links: bool) -> [Range<usize>; 2] {
+        let [copying_links, clients, pool, members] = self.starts.map(|start| start as usize);
+        match (is_balanced, crosses_links) {
+            (false, true) => [0..members, 0..0],
+            (false, false) => [clients..members, 0..0],
+            (true, true) => [copying_links..pool, pool..self.receivers.len()],
+            (true, false) => [clients..pool, 0..0],
+        }
     }
 }

@@ -11,10 +11,11 @@ use tabletide_model::{
 };
 
 use super::Router;
-use super::receiver::{Letters, Receiver};
+use super::receiver::{Author, Letters, Receiver};
 use super::router::Routing;
 use crate::Session;
 use crate::catalog::Catalog;
+use crate::peer::Exchange;
 use crate::pool::{Candidate, choose};
 
 /// Beyond this, the oldest of the messages that wait for a pool to have a member are dropped.
@@ -55,37 +56,71 @@ impl Sender {
     /// Returns how many copies were given to subscribers. It waits while a pool that it needs is
     /// full. If some messages are refused, the others are still sent.
     pub async fn send(&mut self, bundle: &Bundle) -> Result<u64> {
-        let Bundle { schema, batch, label } = bundle;
-        let is_whole =
-            schema.columns()[0].column_type == ColumnType::Symbol && schema.columns().len() > 1;
-        ensure!(
-            is_whole && batch.width() == schema.columns().len(),
-            Protocol,
-            "a bundle is malformed"
-        );
-        ensure!(batch.rows() > 0, Invalid, "a message needs at least one row");
-        ensure!(label.balance != Some(Balance::Key), Invalid, "only a group can balance by key");
-        batch.check(schema)?;
-        let letters = Letters::new(bundle)?;
-        ensure!(letters.rows.column(0).null_count() == 0, Invalid, "a message has no subject");
-        let (Session { router, shared, .. }, generation) =
-            (&self.session, batch.dictionaries().generation());
+        let (letters, generation) = (letters(bundle)?, bundle.batch.dictionaries().generation());
+        let (Session { router, shared, .. }, is_balanced) =
+            (&self.session, bundle.label.balance.is_some());
         loop {
-            let freed = router.freed.notified();
+            let (freed, mut asks) = (router.freed.notified(), Vec::new());
             {
                 let routing = &mut *router.routing.lock();
                 let routes = self.known.look_up(routing, &letters, generation)?;
-                if label.balance.is_none()
-                    || router.has_room(routing, &shared.catalog, &letters, &routes)
+                if is_balanced {
+                    asks = router.watch(routing, &shared.catalog, &routes);
+                }
+                if !is_balanced
+                    || (asks.is_empty()
+                        && router.has_room(routing, &shared.catalog, &letters, &routes))
                 {
                     let routed = router.route(routing, &shared.catalog, &letters, &routes)?;
                     router.send_again(routing, &shared.catalog, routed.back);
                     return routed.refusal.map_or(Ok(routed.received), Err);
                 }
             }
-            freed.await;
+            if asks.is_empty() {
+                freed.await;
+            }
+            for (exchange, ask) in asks {
+                exchange.wait(ask).await;
+            }
         }
     }
+
+    /// Gives a peer's messages to this server's own subscribers, or to the member that it chose.
+    pub(crate) fn relay(&mut self, bundle: &Bundle, from: &Arc<Exchange>) -> Result<()> {
+        let mut letters = Letters { author: Author::Peer, ..letters(bundle)? };
+        let Session { router, shared, .. } = &self.session;
+        let routing = &mut *router.routing.lock();
+        let back = if let Label { member: Some(member), lease: Some(lease), .. } = bundle.label {
+            // If it has left, the peer is being told.
+            let Some(&place) = routing.by_id.get(&member) else { return Ok(()) };
+            let receiver = routing.receivers[place as usize].as_mut().expect("it has an id");
+            (letters.label.member, letters.attempts) = (Some(member), lease.attempt.checked_sub(1));
+            receiver.chosen.extend(0..letters.count() as u32);
+            let (first, kept_up) = (receiver.leases.next, receiver.post(&letters)?);
+            receiver.relayed.add(from, first..receiver.leases.next, lease.number);
+            if kept_up { Vec::new() } else { routing.remove(place, false) }
+        } else {
+            let generation = bundle.batch.dictionaries().generation();
+            let routes = self.known.look_up(routing, &letters, generation)?;
+            router.route(routing, &shared.catalog, &letters, &routes)?.back
+        };
+        router.send_again(routing, &shared.catalog, back);
+        Ok(())
+    }
+}
+
+/// Checks a bundle that has come from outside.
+fn letters(bundle: &Bundle) -> Result<Letters> {
+    let Bundle { schema, batch, label } = bundle;
+    let is_whole =
+        schema.columns()[0].column_type == ColumnType::Symbol && schema.columns().len() > 1;
+    ensure!(is_whole && batch.width() == schema.columns().len(), Protocol, "a bundle is malformed");
+    ensure!(batch.rows() > 0, Invalid, "a message needs at least one row");
+    ensure!(label.balance != Some(Balance::Key), Invalid, "only a group can balance by key");
+    batch.check(schema)?;
+    let letters = Letters::new(bundle)?;
+    ensure!(letters.rows.column(0).null_count() == 0, Invalid, "a message has no subject");
+    Ok(letters)
 }
 
 impl Known {
@@ -129,11 +164,40 @@ impl Router {
     ) -> (&'a mut super::routes::Route, &'a mut [Option<Receiver>]) {
         let Routing { routes, receivers, .. } = routing;
         let is_table = |subject: &Subject| catalog.named(&self.project, subject).is_some();
-        (
-            routes
-                .get(number, is_table, |place| at(receivers, place).interest.each.suits_messages()),
-            receivers,
-        )
+        let role = |place| {
+            let receiver = at(receivers, place);
+            receiver.interest.each.suits_messages().then_some(receiver.role)
+        };
+        (routes.get(number, is_table, role), receivers)
+    }
+
+    /// Has the peers that want these routes' subjects name their members. Returns the asks that
+    /// are worth waiting for.
+    fn watch(
+        &self,
+        routing: &mut Routing,
+        catalog: &Catalog,
+        routes: &[u32],
+    ) -> Vec<(Arc<Exchange>, u64)> {
+        let mut awaited = Vec::new();
+        for &number in if routing.sides.is_empty() { &[] } else { routes } {
+            let (route, _) = self.find(routing, catalog, number);
+            if route.is_watched {
+                continue;
+            }
+            let (subject, before) = (route.subject.clone(), awaited.len());
+            for link in route.links().to_vec() {
+                let side = routing.sides.get_mut(&link).expect("a link has a side");
+                let ask = side.watch(&subject);
+                awaited.extend(side.exchange.is_awaited(ask).then_some(link));
+            }
+            self.find(routing, catalog, number).0.is_watched = awaited.len() == before;
+        }
+        // One that is overdue is asked too, so that no watch is left without its ask.
+        let asks =
+            routing.sides.iter().map(|(link, side)| (link, &side.exchange, side.exchange.ask()));
+        let asks = asks.filter(|(link, ..)| awaited.contains(link));
+        asks.map(|(_, exchange, ask)| (exchange.clone(), ask)).collect()
     }
 
     /// Whether each pool that the letters need could take one more.
@@ -147,7 +211,7 @@ impl Router {
         let balance = letters.label.balance.unwrap_or(Balance::RoundRobin);
         routes.iter().all(|&number| {
             let (route, receivers) = self.find(routing, catalog, number);
-            let pool = &route.receivers[route.pool..];
+            let [_, pool] = route.parts(true, true).map(|part| &route.receivers[part]);
             let balance = if balance == Balance::Sorted { balance } else { Balance::RoundRobin };
             pool.is_empty()
                 || choose(balance, &mut 0, pool.len(), |nth| at(receivers, pool[nth]).candidate())
@@ -163,16 +227,16 @@ impl Router {
         routes: &[u32],
     ) -> Result<Routed> {
         let (mut routed, mut marked, mut orphans) = (Routed::default(), Vec::new(), Vec::new());
-        let is_retry = letters.attempts.is_some();
+        let (is_retry, is_balanced) = (letters.attempts.is_some(), letters.label.balance.is_some());
+        let crosses_links = letters.author == Author::Client;
         for (message, &number) in (0..).zip(routes) {
             let (route, receivers) = self.find(routing, catalog, number);
             if route.is_table && routed.refusal.is_none() {
                 let subject = &route.subject;
                 routed.refusal = Some(error!(Invalid, "{subject} is a table; publish rows to it"));
             }
-            let copies =
-                if letters.label.balance.is_some() { route.pool } else { route.receivers.len() };
-            let (copied, pool) = route.receivers.split_at(copies);
+            let [copied, pool] = route.parts(is_balanced, crosses_links);
+            let (copied, pool) = (&route.receivers[copied], &route.receivers[pool]);
             let look = |nth: usize| {
                 let candidate = at(receivers, pool[nth]).candidate();
                 // What has come back is in memory already, so moving it takes no more.
@@ -219,6 +283,8 @@ impl Router {
         let (mut back, orphans) = (std::collections::VecDeque::from(back), routing.orphans.len());
         while let Some(letters) = back.pop_front() {
             let routes = Known::default().look_up(routing, &letters, 0);
+            // If they become orphans, any members that this brings will take them.
+            routes.iter().for_each(|routes| drop(self.watch(routing, catalog, routes)));
             match routes.and_then(|routes| self.route(routing, catalog, &letters, &routes)) {
                 Ok(routed) => back.extend(routed.back),
                 Err(error) => tracing::error!("balanced messages could not be sent again: {error}"),
@@ -251,6 +317,7 @@ impl Router {
             [Arc::new(StringArray::from(vec![TIME_SUBJECT])), Arc::new(time)];
         let batch = Packer::default().pack(&schema, &columns, &mut CodeMaps::default())?;
         let letters = Letters::new(&Bundle { schema, batch, label: Label::default() })?;
+        let letters = Letters { author: Author::Clock, ..letters };
         let routes = Known::default().look_up(routing, &letters, 0)?;
         let routed = self.route(routing, catalog, &letters, &routes)?;
         self.send_again(routing, catalog, routed.back);

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use tabletide_log::{Read, Reader, Store};
 use tabletide_model::{Offset, Result, Times};
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
 use crate::chunk::Chunk;
 use crate::committer::stopping;
+use crate::peer::Fetch;
 use crate::retained::Retained;
 use crate::table::Table;
 
@@ -27,6 +29,9 @@ pub(crate) struct Cursor {
     step_bytes: u64,
     /// A read of the log from the next row. It is begun while the last rows are being sent.
     reading: Option<JoinHandle<(Reader, Result<Read>)>>,
+    /// The same for a mirror, and what bounds all such reads of one subscriber.
+    fetch: Option<Fetch>,
+    pub(super) fetches: Option<Arc<Semaphore>>,
 }
 
 pub(crate) enum Step {
@@ -34,7 +39,7 @@ pub(crate) enum Step {
     Rows(Vec<Arc<Chunk>>, Range<Offset>, bool),
     /// Rows that were trimmed before they were read.
     Gap(Range<Offset>),
-    /// There is nothing new.
+    /// There is nothing new, or nothing until a fetch is done.
     CaughtUp,
 }
 
@@ -58,7 +63,8 @@ impl Cursor {
     ) -> Self {
         let listed = unread.start;
         table.retained.lock().move_cursor(None, Some(listed));
-        Self { table, store, unread, listed, pinned: false, wanted, step_bytes, reading: None }
+        let (pinned, reading, fetch, fetches) = Default::default();
+        Self { table, store, unread, listed, pinned, wanted, step_bytes, reading, fetch, fetches }
     }
 
     /// One that reads only the tail, as much as there is.
@@ -78,7 +84,7 @@ impl Cursor {
                 self.reading = None;
                 return Ok(step);
             }
-            let Some(reading) = &mut self.reading else { return Err(stopping()) };
+            let Some(reading) = &mut self.reading else { return self.step_by_fetch() };
             let (reader, read) = reading.await.map_err(|_| stopping())?;
             self.reading = None;
             let retained = self.table.retained.lock();
@@ -99,6 +105,24 @@ impl Cursor {
             let chunks = rows.map(|rows| Arc::new(Chunk::new(rows, 0))).collect();
             return Ok(Step::Rows(chunks, offsets, caught_up));
         }
+    }
+
+    pub(super) fn is_fetching(&self) -> bool {
+        self.fetch.is_some()
+    }
+
+    fn step_by_fetch(&mut self) -> Result<Step> {
+        let fetches = self.fetches.clone().ok_or_else(stopping)?;
+        let fetched = self.fetch.as_mut().map(|fetch| fetch.step(&self.table, self.unread.start));
+        let fetched = fetched.transpose()?.flatten();
+        if let Some((_, next)) = &fetched {
+            (self.unread.start, self.fetch) = (*next, None);
+        }
+        let place = self.place(&self.table.retained.lock());
+        if let (None, Place::Log(end)) = (&self.fetch, place) {
+            self.fetch = Some(Fetch::begin(self.table.clone(), self.unread.start..end, fetches));
+        }
+        Ok(fetched.map_or(Step::CaughtUp, |(step, _)| step))
     }
 
     fn place(&self, retained: &Retained) -> Place {

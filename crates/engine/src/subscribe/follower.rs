@@ -13,13 +13,14 @@ use super::interest::{News, left_out};
 use super::lane::Lane;
 use super::sieve::Sieve;
 use super::{Event, Interest};
+use crate::table::Table;
 
 /// Steps that a lane may take while others wait. Only the lane whose turn it is reads ahead, so
 /// that memory does not grow with the number of tables.
 const TURN_STEPS: usize = 16;
 
-pub(super) struct Follower {
-    pub(super) interest: Arc<Interest>,
+pub(crate) struct Follower {
+    pub(crate) interest: Arc<Interest>,
     lanes: HashMap<Identity, Followed>,
     /// Each lane that is not done is either ready, or asleep until its bell.
     ready: VecDeque<Identity>,
@@ -49,7 +50,7 @@ enum State {
 }
 
 impl Follower {
-    pub(super) fn new(interest: Arc<Interest>) -> Self {
+    pub(crate) fn new(interest: Arc<Interest>) -> Self {
         Self {
             interest,
             lanes: HashMap::default(),
@@ -68,20 +69,37 @@ impl Follower {
         !(self.events.is_empty() && self.ready.is_empty() && self.interest.mailbox.is_empty())
     }
 
-    /// If it is cancelled, nothing is lost.
-    pub(super) async fn next(&mut self) -> Result<Event> {
+    /// The table of the [`Event::Follow`] that it has just given.
+    pub(crate) fn table(&self, identity: Identity) -> Arc<Table> {
+        self.lanes[&identity].lane.ear().tether().table.clone()
+    }
+
+    /// An event that was made together with the last.
+    pub(crate) fn queued(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// The next event that needs no more rows or mail. If it is cancelled, nothing is lost.
+    pub(crate) async fn news(&mut self) -> Result<Option<Event>> {
         loop {
-            if let Some(event) = self.events.pop_front() {
-                return Ok(event);
+            if let Some(event) = self.queued() {
+                return Ok(Some(event));
             }
             if let Some(opening) = &mut self.opening {
                 let news = opening.await;
                 self.opening = None;
                 self.interest.tell(news);
             }
-            if let Some(news) = self.interest.news() {
-                self.take(news)?;
-                continue;
+            let Some(news) = self.interest.news() else { return Ok(None) };
+            self.take(news)?;
+        }
+    }
+
+    /// If it is cancelled, nothing is lost.
+    pub(crate) async fn next(&mut self) -> Result<Event> {
+        loop {
+            if let Some(event) = self.news().await? {
+                return Ok(event);
             }
             let mail = self.sieve.next(&self.interest).await?;
             let had_mail = mail.is_some();
@@ -123,7 +141,7 @@ impl Follower {
             News::Table(table, first_rows) => {
                 let interest = self.interest.clone();
                 self.opening = Some(Box::pin(async move {
-                    let opened = interest.open(&table, None, true).await;
+                    let opened = interest.open(&table, true).await;
                     drop(first_rows);
                     match opened {
                         Ok((lane, opened)) => News::Lane(lane, opened),
@@ -210,6 +228,7 @@ impl Follower {
                 return Err(error.within(format_args!("table {}", table.subject)));
             }
             Code::Closed => None,
+            Code::Gap => Some(error),
             Code::TableChanged => unread.filter(|unread| !unread.is_empty()).map(|unread| {
                 let (subject, first) = (&table.subject, unread.start);
                 error!(Gap, "{subject} was dropped before its rows from {first} on were delivered")
@@ -217,7 +236,10 @@ impl Follower {
             }),
             _ => Some(left_out(&table, &error)),
         };
-        let is_gone = self.interest.session.shared.catalog.get(table.id).is_none();
+        let is_gone = match &table.mirror {
+            Some(mirror) => mirror.has_ended(),
+            None => self.interest.session.shared.catalog.get(table.id).is_none(),
+        };
         if is_gone {
             self.interest.forget(identity);
         }

@@ -2,28 +2,40 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tabletide_model::limits::PATTERNS;
 use tabletide_model::{
-    Code, Error, Follow, Identity, Place, Position, Repattern, Report, Result, Start, Subject,
-    Subscribe, Subscribed, ensure, error,
+    Code, Error, Follow, Identity, Nanos, Place, Position, Repattern, Report, Result, Start,
+    Subject, Subscribe, Subscribed, ensure, error,
 };
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use super::follower::Follower;
 use super::lane::{Ear, Lane};
 use super::{ActionKey, Cursor, Subscription, sieve};
 use crate::Session;
+use crate::peer::FETCHES;
 use crate::pool::DEAD_LETTERS;
 use crate::route::Mailbox;
 use crate::table::Table;
+
+/// Patterns that a peer may have, for all its clients in a project.
+const LINK_PATTERNS: usize = 1 << 22;
 
 /// What the follower, the router and callers on other connections share.
 pub(crate) struct Interest {
     pub(crate) session: Session,
     pub(crate) each: Subscribe,
+    /// Whether the subscriber is a peer.
+    pub(crate) is_link: bool,
+    /// When it first subscribed.
+    pub(super) began: Nanos,
+    /// Where it had got to in tables that it has yet to find again.
+    pub(super) expected: Mutex<HashMap<Identity, Place>>,
+    pub(super) fetches: Arc<Semaphore>,
     pub(crate) mailbox: Mailbox,
     /// Rung for the follower when there is news or mail.
     pub(crate) bell: Notify,
@@ -53,16 +65,14 @@ pub(super) enum News {
 impl Session {
     /// Begins a subscription by pattern, and says where it starts in each table that exists.
     pub async fn follow(&self, request: Follow) -> Result<(Subscription, Vec<Place>)> {
-        let Follow { patterns, each, resume } = request;
+        let Follow { patterns, each, resume, age } = request;
         each.saved_as().map(ActionKey::named).transpose()?;
         sieve::check(&self.shared, &each.selection).await?;
-        let (session, mailbox, bell) = (self.clone(), Mailbox::default(), Notify::new());
-        let (changing, state) = Default::default();
-        let interest = Arc::new(Interest { session, each, mailbox, bell, changing, state });
+        let interest = Interest::new(self, each, age, false);
         let follower = Follower::new(interest.clone());
         self.router.join(&interest);
-        let known = resume.map(|all| all.into_iter().map(|p| (p.position.identity, p)).collect());
-        let places = interest.add(patterns, known.as_ref()).await?;
+        interest.expected.lock().extend(resume.iter().flatten().map(|p| (p.position.identity, *p)));
+        let places = interest.add(patterns, resume.is_some()).await?;
         Ok((Subscription::following(follower), places))
     }
 
@@ -71,31 +81,63 @@ impl Session {
         let interest = self.router.interest(request.subscriber);
         let interest = interest
             .ok_or_else(|| error!(NoSuchSubscription, "the subscription is not connected"))?;
-        let places = interest.add(request.add, None).await?;
+        let places = interest.add(request.add, false).await?;
         interest.remove(&request.remove);
         Ok(places)
     }
 }
 
 impl Interest {
-    /// Either all the patterns are added, or none. `known` is given for a subscriber that is back.
-    async fn add(
+    pub(super) fn new(
+        session: &Session,
+        each: Subscribe,
+        age: Duration,
+        is_link: bool,
+    ) -> Arc<Self> {
+        let age = age.as_nanos().try_into().unwrap_or(Nanos::MAX);
+        let (expected, mailbox, bell, changing, state) = Default::default();
+        Arc::new(Self {
+            began: session.shared.clock.now().saturating_sub(age),
+            fetches: Semaphore::new(FETCHES).into(),
+            session: session.clone(),
+            each,
+            is_link,
+            expected,
+            mailbox,
+            bell,
+            changing,
+            state,
+        })
+    }
+
+    /// Either all the patterns are added, or none. Peers know of them when it returns.
+    pub(crate) async fn add(
         &self,
         patterns: Vec<(Subject, bool)>,
-        known: Option<&HashMap<Identity, Place>>,
+        resumes: bool,
     ) -> Result<Vec<Place>> {
         let (_changing, router) = (self.changing.lock().await, &self.session.router);
-        let fits = router.count_patterns(self) + patterns.len() <= PATTERNS;
-        ensure!(fits, Limit, "a subscription may have at most {PATTERNS} patterns");
+        let most = if self.is_link { LINK_PATTERNS } else { PATTERNS };
+        let fits = router.count_patterns(self) + patterns.len() <= most;
+        ensure!(fits, Limit, "a subscription may have at most {most} patterns");
+        let Session { shared, project, .. } = &self.session;
+        if self.crosses_links() {
+            // The mirrors that this brings are then among the tables that exist.
+            router.want(self, patterns.iter().map(|(pattern, _)| pattern), true);
+            shared.roster.spread(project).await;
+        }
         // The patterns go in first, so that a table that is being made is seen one way or the other.
         let new = router.add(self, &patterns);
-        let Session { shared, project, .. } = &self.session;
+        if self.crosses_links() {
+            // It may have joined a pool that spans servers.
+            shared.roster.spread(project).await;
+        }
         let mut tables = Vec::new();
         for (pattern, _) in &patterns {
-            let meeting = shared.catalog.meeting(project, pattern).into_iter();
+            let meeting = self.meeting(pattern).into_iter();
             tables.extend(meeting.filter(|table| self.claim(table, || is_dead(pattern))));
         }
-        match self.open_all(&tables, known).await {
+        match self.open_all(&tables, resumes).await {
             Ok(opened) => {
                 let place =
                     |news: &News| if let News::Lane(_, o) = news { Some(o.place()) } else { None };
@@ -111,34 +153,42 @@ impl Interest {
         }
     }
 
-    async fn open_all(
-        &self,
-        tables: &[Arc<Table>],
-        known: Option<&HashMap<Identity, Place>>,
-    ) -> Result<Vec<News>> {
+    /// The tables and mirrors that one of its patterns meets.
+    fn meeting(&self, pattern: &Subject) -> Vec<Arc<Table>> {
+        let Session { shared, project, router, .. } = &self.session;
+        let mut tables = shared.catalog.meeting(project, pattern);
+        if self.crosses_links() {
+            tables.extend(router.mirrors(|mirrors| mirrors.meeting(pattern)));
+        }
+        tables
+    }
+
+    async fn open_all(&self, tables: &[Arc<Table>], resumes: bool) -> Result<Vec<News>> {
         let key = self.each.saved_as().map(ActionKey::named).transpose()?;
         let is_saved = |t: &Arc<Table>| {
             key.as_ref().is_some_and(|k| t.subscribers.lock().actions.contains_key(k))
         };
         // Whoever has been here before has missed the making of any table that is new to it.
-        let is_back = known.is_some() || tables.iter().any(is_saved);
+        let is_back = resumes || tables.iter().any(is_saved);
         let mut opened = Vec::new();
         for table in tables {
-            let place = known.and_then(|known| known.get(&table.identity));
-            if known.is_some() && place.is_none() && self.each.is_bounded() {
+            let is_known = self.expected.lock().contains_key(&table.identity);
+            if resumes && !is_known && self.each.is_bounded() {
                 continue;
             }
-            match self.open(table, place, is_back).await {
+            match self.open(table, is_back).await {
                 Ok((lane, subscribed)) => opened.push(News::Lane(lane, subscribed)),
                 Err(error) if error.code() == Code::Closed => {}
-                Err(error) if known.is_some() || error.code() == Code::Failed => {
+                Err(error) if resumes || self.is_link || error.code() == Code::Failed => {
                     opened.push(News::Notice(left_out(table, &error)));
                 }
                 Err(error) => return Err(error.within(format_args!("table {}", table.subject))),
             }
         }
-        if key.is_some() && !tables.is_empty() {
-            self.session.shared.queue.save(tables.to_vec()).await?;
+        let own = tables.iter().filter(|table| key.is_some() && table.mirror.is_none());
+        let own: Vec<_> = own.cloned().collect();
+        if !own.is_empty() {
+            self.session.shared.queue.save(own).await?;
         }
         Ok(opened)
     }
@@ -147,20 +197,23 @@ impl Interest {
     pub(super) async fn open(
         &self,
         table: &Arc<Table>,
-        place: Option<&Place>,
         is_new: bool,
     ) -> Result<(Lane, Subscribed)> {
         let mut request = Subscribe { subject: table.subject.clone(), ..self.each.clone() };
         request.action.take_if(|_| !table.has_history());
-        if let Some(&Place { position, stop }) = place {
+        let place = self.expected.lock().remove(&table.identity);
+        if let Some(Place { position, stop }) = place {
             (request.resume, request.stop) = (Some(position), stop);
+        } else if let Some(mirror) = table.mirror.as_ref().filter(|_| is_new) {
+            let first = self.first_row(table, mirror);
+            request.resume = first.map(|offset| Position { identity: table.identity, offset });
         } else if is_new && (request.saved_as().is_some() || table.source().is_some()) {
             request.start = Start::Earliest;
         } else if is_new {
             // As a position, so that the subscriber is told of any rows that are gone already.
             request.resume = Some(Position { identity: table.identity, offset: 0 });
         }
-        Lane::open(&self.session, table, &request).await
+        self.open_lane(table, &request).await
     }
 
     /// Whether it should follow a table that meets a pattern, and does not yet. A group that took
@@ -184,15 +237,16 @@ impl Interest {
         mut patterns: impl Iterator<Item = &'a Subject>,
     ) {
         let by_name = || patterns.any(|pattern| is_dead(pattern) && pattern.meets(&table.subject));
-        if !self.each.is_bounded() && self.claim(table, by_name) {
+        let may_follow = table.mirror.is_none() || self.crosses_links();
+        if may_follow && !self.each.is_bounded() && self.claim(table, by_name) {
             self.tell(News::Table(table.clone(), Cursor::in_memory(table.root(), 0)));
         }
     }
 
-    fn remove(&self, patterns: &[Subject]) {
-        let Session { shared, project, router, .. } = &self.session;
+    pub(crate) fn remove(&self, patterns: &[Subject]) {
+        let router = &self.session.router;
         router.remove(self, patterns);
-        for table in patterns.iter().flat_map(|pattern| shared.catalog.meeting(project, pattern)) {
+        for table in patterns.iter().flat_map(|pattern| self.meeting(pattern)) {
             if !router.is_wanted(self, &table.subject) {
                 let ear = self.state.lock().tables.remove(&table.identity);
                 ear.flatten().inspect(Ear::leave);
@@ -205,6 +259,10 @@ impl Interest {
     pub(crate) fn end(&self, why: Error) {
         self.state.lock().news.push_front(News::End(why));
         self.bell.notify_one();
+    }
+
+    pub(crate) fn notify(&self, notice: Error) {
+        self.tell(News::Notice(notice));
     }
 
     pub(super) fn tell(&self, news: News) {

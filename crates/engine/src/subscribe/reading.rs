@@ -70,8 +70,8 @@ impl Reading {
         let step_bytes = if selector.is_filtered() { FILTERED_STEP_BYTES } else { STEP_BYTES };
         // A view's times need not be its source's.
         let wanted = if table.source().is_some() { Times::ALL } else { selector.wanted };
-        let cursor =
-            Cursor::new(table.root().clone(), shared.store.clone(), unread, wanted, step_bytes);
+        let store = shared.store.clone().filter(|_| table.mirror.is_none());
+        let cursor = Cursor::new(table.root().clone(), store, unread, wanted, step_bytes);
         let (subject, schema, shape) =
             (table.subject.clone(), selector.schema.clone(), table.shape());
         let opened = Subscribed { subject, schema, start, stop, skipped, shape, has_ids: false };
@@ -111,12 +111,16 @@ impl Reading {
             None => return Ok(Found::End),
             Some(Step::CaughtUp) if time_is_up => return Ok(Found::End),
             // What a subscriber missed while it was away is a gap like any other.
-            Some(Step::Gap(_)) if table.shape() == Shape::Blink && self.scanned > self.start => {
+            Some(Step::Gap(_))
+                if table.shape() == Shape::Blink
+                    && self.scanned > self.start
+                    && table.mirror.is_none() =>
+            {
                 return Err(too_slow(table));
             }
             Some(Step::Gap(offsets)) => Found::Gap(offsets),
             Some(Step::CaughtUp) => {
-                self.caught_up = true;
+                self.caught_up = !self.cursor.is_fetching();
                 Found::Nothing
             }
             Some(Step::Rows(chunks, offsets, caught_up)) => {
@@ -153,6 +157,7 @@ impl Reading {
         let deliveries = match self.find().await? {
             Found::Gap(offsets) => return Ok(Some(Event::Gap(offsets))),
             Found::End => return Ok(Some(Event::End)),
+            Found::Nothing if self.cursor.is_fetching() => return Ok(None),
             Found::Nothing => Vec::new(),
             Found::Rows(chunks, offsets, verdicts) => {
                 self.selector.select(&chunks, &offsets, &verdicts)?

@@ -80,6 +80,8 @@ pub(super) struct Live {
     pub(super) sent: AtomicU64,
     /// Whether one that conflates is ready for the next changes.
     pub(super) wants_more: AtomicBool,
+    /// Whether it is a linked server, which no client can unsubscribe.
+    pub(super) is_link: AtomicBool,
     pub(super) ended: SetOnce<Error>,
     /// Held while rows may be on their way to it.
     pub(super) carrying: Mutex<()>,
@@ -214,7 +216,8 @@ impl Subscribers {
     ) -> Result<Ending> {
         let subject = &table.subject;
         let Some(key) = key else {
-            let unnamed = self.live.values().filter(|live| live.key.is_none());
+            let clients = self.live.values().filter(|live| !live.is_link.load(Ordering::Relaxed));
+            let unnamed = clients.filter(|live| live.key.is_none());
             let unnamed: Vec<_> = unnamed.map(|live| live.subscriber).collect();
             ensure!(
                 !unnamed.is_empty(),

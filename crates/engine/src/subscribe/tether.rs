@@ -84,8 +84,9 @@ impl Tether {
             shared.queue.save_later(table.clone());
         }
         let (peer, ended, carrying) = (peer.clone(), SetOnce::new(), Mutex::new(()));
-        let (sent, wants_more) = (offset.into(), false.into());
-        let live = Arc::new(Live { subscriber, key, peer, sent, wants_more, ended, carrying });
+        let (sent, wants_more, is_link) = (offset.into(), false.into(), false.into());
+        let live =
+            Arc::new(Live { subscriber, key, peer, sent, wants_more, is_link, ended, carrying });
         subscribers.attach(live.clone());
         let (shared, table, first_use) = (shared.clone(), table.clone(), saved.is_none());
         Ok((Tied(Self { shared, table, live, first_use }), start, skipped))

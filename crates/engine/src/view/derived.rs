@@ -126,6 +126,10 @@ impl Table {
 
     /// Waits until it has taken in all that its sources have now. Fails if it has failed.
     pub(crate) async fn level(self: &Arc<Self>) -> Result<()> {
+        if self.mirror.is_some() {
+            // One that has just ended may still have rows for its subscribers.
+            return Ok(());
+        }
         if self.derived.is_some() {
             self.root().level_after(&mut Vec::new()).await?;
         }

@@ -64,7 +64,7 @@ impl Chunks {
 
 impl Table {
     /// Takes in one cycle.
-    pub(super) fn feed(&self, changes: Vec<Change>, now: Nanos) -> Result<()> {
+    pub(crate) fn feed(&self, changes: Vec<Change>, now: Nanos) -> Result<()> {
         let derived = self.derived.as_ref().expect("only such a table is fed");
         let contents = &mut *derived.contents.lock();
         let (schema, next, is_read) = {
@@ -143,7 +143,7 @@ impl Table {
     }
 
     /// Ends its subscriptions, after the rows that they have yet to get.
-    pub(super) fn fail(&self, failure: Error) {
+    pub(crate) fn fail(&self, failure: Error) {
         self.change(|retained| _ = retained.failure.get_or_insert(failure));
     }
 }

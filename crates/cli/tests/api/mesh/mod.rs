@@ -1,0 +1,8 @@
+//! Links between servers.
+
+mod faults;
+mod joining;
+mod messages;
+mod net;
+mod pools;
+mod tables;

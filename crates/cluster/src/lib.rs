@@ -1,0 +1,12 @@
+//! Links between servers. Each pair of servers has one connection, which carries every project in
+//! both directions. This crate finds the servers, keeps the connections up, and frames what the
+//! engine has to say on them.
+
+mod carry;
+mod codec;
+mod dial;
+pub mod frames;
+mod map;
+mod mesh;
+
+pub use mesh::{Mesh, Options};
