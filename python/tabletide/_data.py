@@ -47,10 +47,12 @@ def to_message(data: Data, client: Client, columns: Columns | None) -> list[Caps
         import pyarrow as pa
 
         try:
-            column = client.message_columns([(name, pa.infer_type(values, from_pandas=False))])
+            # Text among numbers would be read as a number, if one came first.
+            has_text = any(isinstance(value, str) for value in values)
+            seen = pa.string() if has_text else pa.infer_type(values, from_pandas=False)
         except pa.ArrowException as error:
             raise refusal("schema", f"column {name!r}: {error}; name the columns' types") from error
-        return column.read(name, values)
+        return client.message_columns([(name, seen)]).read(name, values)
 
     return capsules(_batches(data, columns.read if columns else guess))
 

@@ -101,6 +101,21 @@ def test_rows_stay_in_order_while_commands_run(start, client):
     assert shown == list(range(1000, 1300))
 
 
+def test_unsubscribe_stops_a_flood_of_rows(start, client):
+    numbers(client)
+    terminal, seen = start(), bytearray()
+    terminal.type("subscribe t\r")
+    terminal.prompts("", below="Start subscribing to subject /t.")
+    terminal.stream.feed = seen.extend
+    client.publish("t", {"n": range(500_000)})
+    terminal.until(lambda: b"1000" in seen)
+    terminal.type("unsubscribe t\rsubscribe m\r")
+    terminal.until(lambda: b"subject /m." in seen)
+    client.send("m", {"text": ["the end"]})
+    terminal.until(lambda: b"the end" in seen)
+    assert seen.count(b"\n") < 50_000
+
+
 def test_tab_completes_commands_tables_subscriptions_and_files(start, client, tmp_path):
     numbers(client, table="md/trades")
     numbers(client, table="a b")

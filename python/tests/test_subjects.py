@@ -69,7 +69,8 @@ def test_a_message_keeps_its_values(client):
         for given in ({"sym": ["A"], "n": [1]}, pa.table({"sym": ["A"], "n": [1]})):
             client.send("m", given, columns="n int8, sym symbol")
             assert s.poll(30).data.schema.types == [pa.int8(), pa.dictionary(pa.int32(), pa.utf8())]
-    for values in ([2**53 + 1, 0.5], [when, when.replace(tzinfo=None)], [object()], [{}], []):
+    naive = when.replace(tzinfo=None)
+    for values in ([2**53 + 1, 0.5], [1, "2"], [when, naive], [object()], [{}], []):
         with pytest.raises(tt.Error):
             client.send("m", {"v": values})
     numbers(client)

@@ -6,7 +6,9 @@ use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tabletide_client::{Client, Closer, Code, Delivery, Patterns, SubscribeOptions, Subscription};
+use tabletide_client::{
+    Client, Closer, Code, Delivery, Offsets, Patterns, SubscribeOptions, Subscription,
+};
 use tabletide_files::{Format, escape_controls};
 
 use super::screen::Screen;
@@ -141,14 +143,24 @@ impl Reader {
     }
 
     fn show(&mut self, deliveries: &[Delivery]) -> Result<()> {
-        let mut waiting = 0;
+        let (mut waiting, mut patterns) = (0, None);
         for delivery in deliveries {
+            let is_message = matches!((&delivery.offsets, &delivery.ids), (Offsets::None, None));
             for first in (0..delivery.rows()).step_by(ROWS_AT_ONCE) {
+                // Millions of a table's rows may be on their way when it is unsubscribed.
+                let mut is_wanted = || {
+                    let all = patterns.get_or_insert_with(|| self.subscription.patterns().list());
+                    all.iter().any(|(pattern, _)| pattern.meets(&delivery.subject))
+                };
+                if !(is_message || is_wanted()) {
+                    break;
+                }
                 let part = delivery.slice(first..delivery.rows().min(first + ROWS_AT_ONCE));
                 self.output.write(&part, part.rows())??;
                 waiting += part.rows();
                 if waiting >= ROWS_AT_ONCE {
-                    waiting = self.flush().map(|()| 0)?;
+                    self.flush()?;
+                    (waiting, patterns) = (0, None);
                 }
             }
         }
