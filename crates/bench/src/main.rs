@@ -18,7 +18,9 @@ use tabletide_bench::{contestants, relay_server, workload};
 const STORED_ROWS: u64 = 50_000_000;
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Measures Tabletide, Valkey, NATS and a bare TCP relay on loopback. Peers are found on PATH.
+/// Measures Tabletide, Valkey, NATS, Deephaven and a bare TCP relay on loopback.
+///
+/// Peers are found on PATH, as valkey-server, nats-server and deephaven.
 #[derive(Parser)]
 #[command(name = "bench", version, disable_help_subcommand = true)]
 #[command(args_conflicts_with_subcommands = true)]

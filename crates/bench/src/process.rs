@@ -5,17 +5,27 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, fmt, thread};
 
 use anyhow::{Context, Result, bail};
 
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A peer that is not installed, which leaves its checks out rather than fail them.
+#[derive(Debug)]
+pub(crate) struct Missing(String);
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} is not on PATH", self.0)
+    }
+}
+
 /// Looks for a program on `PATH`.
 pub fn find_on_path(name: &str) -> Result<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file());
-    found.with_context(|| format!("{name} is not on PATH"))
+    found.with_context(|| Missing(name.into()))
 }
 
 /// The first line that a program prints for `--version`.

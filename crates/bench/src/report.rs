@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::checks::Finding;
 use crate::contest::{Entry, Outcome, Role};
+use crate::process::Missing;
 use crate::target::{Metric, Target};
 use crate::workload::Workload;
 
@@ -33,11 +34,14 @@ impl<'a> Report<'a> {
 
     /// Adds a result that is not a comparison between contestants.
     pub fn add_check(&mut self, name: &str, finding: anyhow::Result<Option<Finding>>) {
-        self.failed |= finding.is_err();
         let (measured, target, holds) = match finding {
             Ok(Some(Finding { measured, target, holds })) => (measured, target, Some(holds)),
             Ok(None) => ("left out; see --csv".into(), DASH, None),
-            Err(error) => (format!("failed: {error:#}"), DASH, None),
+            Err(error) if error.is::<Missing>() => (format!("left out, as {error}"), DASH, None),
+            Err(error) => {
+                self.failed = true;
+                (format!("failed: {error:#}"), DASH, None)
+            }
         };
         eprintln!("{name}: {measured}");
         self.checks.push([name, &measured, target, verdict(holds)].map(String::from).into());

@@ -1,5 +1,6 @@
 //! What a subscriber has seen, and what it should have seen.
 
+use std::iter::Sum;
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -40,16 +41,27 @@ impl Totals {
 
     /// What a subscriber to `symbols` is owed by publishers that each sent so many rows.
     pub(crate) fn owed(sent: &[u64], symbols: Option<Range<u16>>) -> Self {
+        Self::owed_where(sent, |_, row| symbols.as_ref().is_none_or(|all| all.contains(&row.sym)))
+    }
+
+    /// The same for the rows that pass a test, which is also given their places in the pool.
+    pub(crate) fn owed_where(sent: &[u64], passes: impl Fn(usize, &Row) -> bool) -> Self {
         let size = pool().len() as u64;
         let mut totals = Self::default();
         for (index, row) in (0..).zip(pool()) {
-            if symbols.as_ref().is_none_or(|symbols| symbols.contains(&row.sym)) {
+            if passes(index as usize, row) {
                 let times: u64 = sent.iter().map(|n| n.saturating_sub(index).div_ceil(size)).sum();
                 totals.rows += times;
                 totals.qty += times as i64 * i64::from(row.qty);
             }
         }
         totals
+    }
+}
+
+impl Sum for Totals {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |a, b| Self { rows: a.rows + b.rows, qty: a.qty + b.qty })
     }
 }
 
@@ -79,6 +91,10 @@ impl Tally {
 
     pub(crate) fn rows(&self) -> u64 {
         self.totals.rows
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        self.totals
     }
 
     pub(crate) fn check(&self, owed: Totals) -> Result<()> {

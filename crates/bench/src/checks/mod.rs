@@ -1,11 +1,13 @@
-//! Targets that compare Tabletide with itself, with a fixed bound, or with a Python library.
+//! Targets that compare Tabletide with itself, with a fixed bound, or with another product.
 
+mod blink;
 mod flight;
 mod history;
 mod idle;
 mod import;
 mod python;
 mod sql;
+mod subjects;
 mod variants;
 
 use std::path::{Path, PathBuf};
@@ -40,7 +42,7 @@ pub struct Finding {
 pub type Check = fn(&Setup) -> Result<Option<Finding>>;
 
 /// Every check with its name, in the order of the report.
-pub const ALL: [(&str, Check); 13] = [
+pub const ALL: [(&str, Check); 24] = [
     ("stalled", variants::stalled),
     ("idle", idle::idle),
     ("push", variants::push),
@@ -52,6 +54,17 @@ pub const ALL: [(&str, Check); 13] = [
     ("python-rows", python::rows),
     ("flight", flight::replay),
     ("sql", sql::group_by),
+    ("blink-aggregates", blink::aggregates),
+    ("blink-listener", blink::listener),
+    ("blink-one-row", blink::rows),
+    ("blink-remote", blink::remote),
+    ("blink-cycle", blink::cycle),
+    ("subjects-1000", subjects::subjects),
+    ("subjects-pool", subjects::balanced),
+    ("subjects-wildcards", subjects::wildcards),
+    ("subjects-link", subjects::link),
+    ("subjects-tables", subjects::tables),
+    ("subjects-routing", subjects::routing),
     ("import-time", import::time),
     ("import-memory", import::memory),
 ];
@@ -80,5 +93,5 @@ fn finding(measured: String, target: &'static str, holds: bool) -> Result<Option
 
 /// Two rates and their ratio.
 fn rates(rate: f64, base: f64) -> String {
-    format!("{:.1} M/s against {:.1} M/s: {:.2}×", rate / 1e6, base / 1e6, rate / base)
+    format!("{:.2} M/s against {:.2} M/s: {:.2}×", rate / 1e6, base / 1e6, rate / base)
 }

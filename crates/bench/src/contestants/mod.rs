@@ -1,8 +1,8 @@
 //! The systems that are measured.
 
 mod broker;
-mod nats;
-mod packed;
+pub(crate) mod nats;
+pub(crate) mod packed;
 mod relay;
 pub(crate) mod tabletide;
 mod valkey;

@@ -2,6 +2,7 @@
 //! they are.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -27,19 +28,30 @@ pub(crate) struct Nats {
     workload: Workload,
 }
 
+/// Starts a server, with more lines for its configuration.
+pub(crate) fn serve(program: &Path, dir: &Path, settings: &str) -> Result<ServerProcess> {
+    let (address, config) = (free_address()?, dir.join("nats.conf"));
+    fs::write(&config, format!("listen: \"{address}\"\nmax_pending: 512MB\n{settings}"))?;
+    ServerProcess::start(Command::new(program).arg("-c").arg(config), address, dir)
+}
+
+/// Opens a connection that is subscribed to `subjects` by the time this returns.
+pub(crate) fn connect(address: SocketAddr, subjects: &[impl AsRef<str>]) -> Result<Connection> {
+    let mut connection = Connection::open(address)?;
+    let _info = connection.take_line()?;
+    connection.put(b"CONNECT {\"verbose\":false,\"headers\":true,\"no_responders\":true}\r\n");
+    for (id, subject) in subjects.iter().enumerate() {
+        put_sub(&mut connection, subject.as_ref(), id);
+    }
+    connection.put(b"PING\r\n").flush()?;
+    let answer = connection.take_line()?;
+    ensure!(answer == b"PONG", "NATS said {}", answer.escape_ascii());
+    Ok(connection)
+}
+
 impl Nats {
-    /// Opens a connection that is subscribed to `subjects` by the time this returns.
     fn connect(&self, subjects: &[&str]) -> Result<Connection> {
-        let mut connection = Connection::open(self.process.address())?;
-        let _info = connection.take_line()?;
-        connection.put(b"CONNECT {\"verbose\":false,\"headers\":true,\"no_responders\":true}\r\n");
-        for (id, subject) in subjects.iter().enumerate() {
-            connection.put(format!("SUB {subject} {id}\r\n").as_bytes());
-        }
-        connection.put(b"PING\r\n").flush()?;
-        let answer = connection.take_line()?;
-        ensure!(answer == b"PONG", "NATS said {}", answer.escape_ascii());
-        Ok(connection)
+        connect(self.process.address(), subjects)
     }
 
     fn create(&self, what: &str, json: &str) -> Result<()> {
@@ -67,8 +79,7 @@ impl Contestant for Nats {
     }
 
     fn start(program: &Path, workload: &Workload, dir: &Path) -> Result<Self> {
-        let address = free_address()?;
-        let mut config = format!("listen: \"{address}\"\nmax_pending: 512MB\n");
+        let mut config = String::new();
         if workload.synced() {
             // The message that ends a group counts towards its size.
             let group = GROUP_ROWS + 1;
@@ -76,11 +87,7 @@ impl Contestant for Nats {
             config +=
                 &format!("jetstream {{ store_dir: {dir:?}, sync_interval: always, {limits} }}");
         }
-        let config_path = dir.join("nats.conf");
-        fs::write(&config_path, config)?;
-        let process =
-            ServerProcess::start(Command::new(program).arg("-c").arg(config_path), address, dir)?;
-        let nats = Self { process, workload: workload.clone() };
+        let nats = Self { process: serve(program, dir, &config)?, workload: workload.clone() };
         if workload.synced() {
             let stream = format!(r#"{{"name":"{TOPIC}","storage":"file","allow_atomic":true}}"#);
             nats.create(&format!("STREAM.CREATE.{TOPIC}"), &stream)?;
@@ -180,7 +187,7 @@ impl Dialect for Text {
     }
 }
 
-pub(crate) struct NatsSubscriber(Connection);
+pub(crate) struct NatsSubscriber(pub(crate) Connection);
 
 impl Subscriber for NatsSubscriber {
     fn receive(&mut self, tally: &mut Tally) -> Result<()> {
@@ -195,8 +202,13 @@ fn unique_name() -> String {
     NEXT.fetch_add(1, Ordering::Relaxed).to_string()
 }
 
+/// `subject` may be followed by the name of a queue group.
+pub(crate) fn put_sub(connection: &mut Connection, subject: &str, id: usize) {
+    connection.put(b"SUB ").put(subject.as_bytes()).put(b" ").put_number(id).put(b"\r\n");
+}
+
 /// `route` is a subject, optionally followed by a subject for the reply.
-fn put_message(connection: &mut Connection, route: &str, payload: &impl Payload) {
+pub(crate) fn put_message(connection: &mut Connection, route: &str, payload: &impl Payload) {
     connection.put(b"PUB ").put(route.as_bytes()).put(b" ").put_number(payload.as_ref().len());
     connection.put(b"\r\n").put_payload(payload).put(b"\r\n");
 }

@@ -18,7 +18,7 @@ fn numbers<const BYTES: usize>(row: &Row) -> [u8; BYTES] {
     record
 }
 
-pub(super) fn named(row: &Row) -> [u8; NAMED_BYTES] {
+pub(crate) fn named(row: &Row) -> [u8; NAMED_BYTES] {
     let mut record = numbers(row);
     record[20..24].copy_from_slice(symbol_name(row.sym).as_bytes());
     record[24..28].copy_from_slice(EXCHANGES[usize::from(row.exch)].as_bytes());

@@ -15,7 +15,7 @@ use arrow_array::{
 };
 use tabletide_client::{
     Client, Definition, Delivery, Filter, Receiver, Retention, Schema, Start, Storage,
-    SubscribeOptions, Subscription, Writer,
+    SubscribeOptions, Subscription, Value, Writer,
 };
 
 use crate::contestant::{Contestant, POLL, Publisher, Subscriber};
@@ -39,10 +39,14 @@ pub struct Tabletide {
 impl Tabletide {
     /// A server with no tables.
     pub(crate) fn serve(program: &Path, dir: &Path) -> Result<Self> {
+        Self::serve_with(Command::new(program), &[], dir)
+    }
+
+    /// The same, given a command that runs the program, and more options.
+    pub(crate) fn serve_with(mut command: Command, options: &[&str], dir: &Path) -> Result<Self> {
         let address = free_address()?;
-        let mut command = Command::new(program);
         command.args(["serve", "--listen", &address.to_string(), "--data"]).arg(dir.join("data"));
-        let process = ServerProcess::start(&mut command, address, dir)?;
+        let process = ServerProcess::start(command.args(options), address, dir)?;
         Ok(Self { process, client: Client::connect(&address.to_string())?, waits: false })
     }
 
@@ -85,6 +89,13 @@ pub(crate) fn batch(rows: &[Row]) -> Result<RecordBatch> {
         Arc::new(symbols(1, |row| row.exch.into())?),
     ];
     Ok(RecordBatch::try_new(SCHEMA.arrow().clone(), columns)?)
+}
+
+/// A row in the order of [`COLUMNS`].
+#[inline]
+pub(crate) fn values(&Row { ts, price, qty, sym, exch }: &Row) -> [Value<'static>; 5] {
+    let (sym, exch) = (symbol_name(sym), EXCHANGES[usize::from(exch)]);
+    [ts.into(), sym.into(), price.into(), qty.into(), exch.into()]
 }
 
 impl Contestant for Tabletide {
@@ -134,9 +145,8 @@ pub enum TabletidePublisher {
 
 impl Publisher<RecordBatch> for TabletidePublisher {
     #[inline]
-    fn send_row(&mut self, &Row { ts, price, qty, sym, exch }: &Row) -> Result<()> {
-        let (sym, exch) = (symbol_name(sym), EXCHANGES[usize::from(exch)]);
-        let row = [ts.into(), sym.into(), price.into(), qty.into(), exch.into()];
+    fn send_row(&mut self, row: &Row) -> Result<()> {
+        let row = values(row);
         Ok(match self {
             Self::Waiting(client) => client.publish_row(TABLE, &row).map(drop),
             Self::Pipelined(writer) => writer.write_row(&row),

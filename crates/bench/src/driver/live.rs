@@ -8,6 +8,7 @@ use super::progress::Progress;
 use super::publish::Plan;
 use super::{Figures, Limits, quantile};
 use crate::contestant::{Contestant, Publisher, Subscriber};
+use crate::rows::BATCH_ROWS;
 use crate::tally::{Tally, Totals, now_ns};
 use crate::target::Metric;
 use crate::workload::{Pattern, Workload};
@@ -33,7 +34,7 @@ pub(super) fn run<C: Contestant>(
         pattern: workload.pattern,
         batches,
         batch_rows: workload.batch_rows,
-        progress: &Progress::new(workload, limits.patience),
+        progress: &Progress::new(workload.subscribers, workload.filtered, limits.patience),
         deadline_ns: start_ns + limits.duration.as_nanos() as i64,
         rows_max: if workload.synced() { limits.stored_rows } else { u64::MAX },
     };
@@ -44,8 +45,49 @@ pub(super) fn run<C: Contestant>(
     if workload.pattern == Pattern::Paced {
         return Ok(latency_figures(receipts));
     }
+    Ok(vec![(Metric::Rate, rate(&sent, &receipts, start_ns))])
+}
+
+/// The rows that each publisher sent, what each subscriber got, and the rows a second.
+type Outcome = (Vec<u64>, Vec<Tally>, f64);
+
+/// Sends messages of one row, each of which is for one of the subscribers. The caller checks them.
+pub(crate) fn messages(
+    sender: impl Publisher<()>,
+    subscribers: &mut [impl Subscriber],
+    limits: &Limits,
+) -> Result<Outcome> {
+    share_out((Pattern::Rows, u64::MAX), &mut [sender], subscribers, &[], limits)
+}
+
+/// The same for batches of [`BATCH_ROWS`] that go to disk.
+pub(crate) fn stored<Batch: Sync>(
+    publishers: &mut [impl Publisher<Batch>],
+    subscribers: &mut [impl Subscriber],
+    batches: &[Batch],
+    limits: &Limits,
+) -> Result<Outcome> {
+    share_out((Pattern::Batches, limits.stored_rows), publishers, subscribers, batches, limits)
+}
+
+fn share_out<Batch: Sync>(
+    (pattern, rows_max): (Pattern, u64),
+    publishers: &mut [impl Publisher<Batch>],
+    subscribers: &mut [impl Subscriber],
+    batches: &[Batch],
+    limits: &Limits,
+) -> Result<Outcome> {
+    let (progress, start_ns) = (&Progress::new(subscribers.len(), true, limits.patience), now_ns());
+    let deadline_ns = start_ns + limits.duration.as_nanos() as i64;
+    let plan = Plan { pattern, batches, batch_rows: BATCH_ROWS, progress, deadline_ns, rows_max };
+    let (sent, receipts) = exchange(&plan, publishers, subscribers)?;
+    let rate = rate(&sent, &receipts, start_ns);
+    Ok((sent, receipts.into_iter().map(|receipt| receipt.tally).collect(), rate))
+}
+
+fn rate(sent: &[u64], receipts: &[Receipt], start_ns: i64) -> f64 {
     let end_ns = receipts.iter().map(|receipt| receipt.last_row_ns).fold(start_ns, i64::max);
-    Ok(vec![(Metric::Rate, sent.iter().sum::<u64>() as f64 * 1e9 / (end_ns - start_ns) as f64)])
+    sent.iter().sum::<u64>() as f64 * 1e9 / (end_ns - start_ns) as f64
 }
 
 /// Runs each client on a thread. Returns the rows each publisher sent and each subscriber got.

@@ -7,25 +7,24 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::workload::Workload;
-
 const NAP: Duration = Duration::from_micros(500);
 
 pub(super) struct Progress {
     sent: AtomicU64,
     received: Vec<AtomicU64>,
     stopped: AtomicBool,
-    filtered: bool,
+    /// Whether each row is for one subscriber, rather than for all.
+    shared_out: bool,
     patience: Duration,
 }
 
 impl Progress {
-    pub(super) fn new(workload: &Workload, patience: Duration) -> Self {
+    pub(super) fn new(subscribers: usize, shared_out: bool, patience: Duration) -> Self {
         Self {
             sent: AtomicU64::new(0),
-            received: (0..workload.subscribers).map(|_| AtomicU64::new(0)).collect(),
+            received: (0..subscribers).map(|_| AtomicU64::new(0)).collect(),
             stopped: AtomicBool::new(false),
-            filtered: workload.filtered,
+            shared_out,
             patience,
         }
     }
@@ -42,7 +41,7 @@ impl Progress {
     /// Rows that have reached every subscriber they are meant for.
     pub(super) fn delivered(&self) -> u64 {
         let counts = self.received.iter().map(|count| count.load(Relaxed));
-        if self.filtered { counts.sum() } else { counts.min().unwrap_or(0) }
+        if self.shared_out { counts.sum() } else { counts.min().unwrap_or(0) }
     }
 
     /// Waits until `rows` are delivered or the run is stopped.
