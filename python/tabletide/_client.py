@@ -341,7 +341,6 @@ class Client(Closing):
             auto_ack: Whether the next poll, or the handler's return, acknowledges a delivery.
             reconnect: Whether a lost connection is made again.
             conflate: On a view that has a key, gives each row's latest value, not every change.
-            conflate: On a view that has a key, gives each row's latest value, not every change.
             group: Shares each table's rows with the others of this name, over one saved position.
                 All must give the same settings:
             balance: `"key"` if the table has a filter column, else `"round_robin"`; or

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterable
+from types import TracebackType
 from typing import TYPE_CHECKING
 
 from . import _native
@@ -112,6 +113,18 @@ class Subscription(_Subscribed, Source):
         if self._inner.by_pattern:
             raise InvalidError("under a pattern an offset names no row; acknowledge deliveries")
         self._inner.set_processed(offset)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # Or a delivery that always raises would never reach its group's dead-letter table.
+        if isinstance(error, Exception) and self._begun is None:
+            with contextlib.suppress(Error):
+                self._inner.fail_last()
+        super().__exit__(kind, error, traceback)
 
     def _at_exit(self, interrupted: bool) -> None:
         self.close()

@@ -43,6 +43,14 @@ def test_a_query_with_no_rows_gives_its_schema(cursor):
     assert (empty.num_rows, empty.column_names) == (0, ["sym", "Price"])
 
 
+def test_views_are_made_and_dropped_without_a_fetch(cursor):
+    cursor.execute("create view dear as select Price from trades where Price > 2")
+    assert rows(cursor, "select * from dear where Price > ? and Price < ?", (1, 3)) == [(2.5,)]
+    cursor.adbc_statement.set_sql_query("drop view dear")
+    cursor.adbc_statement.execute_update()
+    assert rows(cursor, "select name from system.tables") == [("/trades",)]
+
+
 def test_parameters_are_bound_afresh_for_each_run_and_stay_values(cursor):
     query = "select Price from trades where sym = $1 and Price > $2"
     assert rows(cursor, query, ("A", 1)) == [(1.5,)]

@@ -182,3 +182,18 @@ def test_a_view_gives_a_snapshot_and_then_changes(client):
         assert (d.kind, d.offsets, d.data["n"].to_pylist()) == ("upsert", None, [3])
     client.sql("drop view v")
     assert len(client.tables()) == 1
+
+
+@pytest.mark.parametrize("handled", [True, False])
+def test_an_exception_counts_as_a_failed_attempt(client, handled):
+    client.create_table("t", {"n": "int64"})
+    client.publish("t", {"n": [7]})
+    dead, group = client.subscribe("/_dead/..."), {"group": "g", "offset": 0, "max_attempts": 2}
+    for _ in range(2):
+        with pytest.raises(ZeroDivisionError):
+            if handled:
+                client.subscribe("t", handler=lambda _: 1 / 0, **group).wait(30)
+            with client.subscribe("t", **group) as s:
+                print(len(s.poll(30)) / 0)
+    with client.subscribe("t", **group):
+        assert heard(dead) == ("/_dead/g/t", {"_offset": [0], "n": [7]})

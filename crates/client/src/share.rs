@@ -1,9 +1,11 @@
 //! A table of the caller's own, which others can subscribe to and query through the server.
 
+use std::time::Instant;
+
 use arrow_buffer::Buffer;
 use tabletide_model::batch::{CodeMaps, Encoder, Packer};
 use tabletide_model::{Batch, Change, Definition, Error, Result, Schema, Shape, ensure};
-use tabletide_wire::{Cycle, Message};
+use tabletide_wire::{Cycle, Frame, Message};
 
 use crate::Client;
 use crate::link::{Link, unexpected};
@@ -62,7 +64,11 @@ impl Share {
             let removed = Buffer::from_slice_ref(removed);
             self.link.outbox.push_rows(&cycle, &[Some(batch.body()), own.as_ref(), Some(&removed)]);
         }
-        self.link.flush().map_err(|error| self.link.reply(None).err().unwrap_or(error))
+        // The server may have said why it stopped reading.
+        self.link.flush().map_err(|error| match self.link.receive(Some(Instant::now())) {
+            Ok(Some(Frame { message: Message::End(Some(reason)), .. })) => reason,
+            _ => error,
+        })
     }
 
     /// Waits until the server has taken in every cycle so far.

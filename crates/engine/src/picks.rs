@@ -11,7 +11,7 @@ use arrow_array::{
 use arrow_schema::{DataType, Field, SchemaRef};
 use arrow_select::concat::concat;
 use arrow_select::take::take;
-use tabletide_model::{Kind, OFFSET_COLUMN, Offset, Result, Schema};
+use tabletide_model::{Error, Kind, OFFSET_COLUMN, Offset, Result, Schema};
 
 use crate::chunk::Chunk;
 
@@ -134,4 +134,22 @@ pub fn shed_symbols(column: ArrayRef, most: usize) -> Result<ArrayRef> {
     };
     let keys = Int32Array::new((0..column.len() as i32).collect(), symbols.nulls().cloned());
     Ok(Arc::new(DictionaryArray::try_new(keys, take(symbols.values(), symbols.keys(), None)?)?))
+}
+
+/// Does `work` on so many rows, in order and in as few ranges as it can. Returns the first row on
+/// which it fails alone, having done all before that.
+pub(crate) fn halving(
+    rows: usize,
+    mut work: impl FnMut(Range<usize>) -> Result<()>,
+) -> Option<(usize, Error)> {
+    let (mut done, mut step) = (0, rows);
+    while done < rows {
+        let some = done..rows.min(done + step);
+        match work(some.clone()) {
+            Ok(()) => done = some.end,
+            Err(_) if some.len() > 1 => step = some.len() / 2,
+            Err(error) => return Some((done, error)),
+        }
+    }
+    None
 }

@@ -12,6 +12,7 @@ use crate::catalog::{Note, TableState};
 use crate::committer::{Committer, stopping};
 use crate::connections::Listed;
 use crate::engine::Shared;
+use crate::pool::Attention;
 use crate::route::Router;
 use crate::subscribe::{ActionKey, Cursor};
 use crate::table::Table;
@@ -24,6 +25,7 @@ pub struct Session {
     pub(crate) project: Arc<str>,
     pub(crate) peer: Arc<str>,
     pub(crate) router: Arc<Router>,
+    pub(crate) attention: Arc<Attention>,
     _listed: Option<Arc<Listed>>,
 }
 
@@ -40,7 +42,14 @@ impl Session {
         let connection =
             |id| Connection { id, project: project.clone(), peer: peer.clone(), door, opened };
         let _listed = Some(Arc::new(shared.connections.add(connection)));
-        Ok(Self { router: shared.routers.of(&project), shared, project, peer, _listed })
+        Ok(Self {
+            attention: Arc::default(),
+            router: shared.routers.of(&project),
+            shared,
+            project,
+            peer,
+            _listed,
+        })
     }
 
     /// For work that may outlast the client's connection.
@@ -188,7 +197,10 @@ impl Session {
                 return Ok(());
             }
             if !force {
-                table.subscribers.lock().check_trim(table, before)?;
+                let all = committer.shared.catalog.all();
+                for reader in all.iter().filter(|other| other.root().id == table.id) {
+                    reader.subscribers.lock().check_trim(reader, before)?;
+                }
             }
             committer.commit(vec![Note::Trim(table.id, before)])?;
             committer.shared.store.iter().for_each(|store| table.release(store));
@@ -243,6 +255,10 @@ impl Session {
         for table in &tables {
             table.level().await?;
         }
+        let has_views =
+            tables.len() > 1 && tables.iter().any(|table| table.storage == Storage::View);
+        let _between_cycles =
+            if has_views { Some(self.shared.views.cycle.lock().await) } else { None };
         Snapshot::take(&tables, self.shared.store.as_ref())
     }
 

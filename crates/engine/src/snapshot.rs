@@ -30,18 +30,22 @@ enum Rows {
 }
 
 impl Snapshot {
-    /// One for each table. Those that have offsets are all of the same moment.
+    /// One for each table. All are of one moment, provided that no view is in a cycle: a source
+    /// of a view among them ends where the view has got to.
     pub(crate) fn take(
         tables: &[Arc<Table>],
         store: Option<&Arc<Store>>,
     ) -> Result<Vec<Arc<Self>>> {
-        let mut roots: Vec<_> = tables.iter().map(Table::root).collect();
-        roots.sort_by_key(|root| root.id);
-        roots.dedup_by_key(|root| root.id);
-        let mut locked: Vec<_> = roots.iter().map(|root| root.retained.lock()).collect();
+        let views = tables.iter().filter_map(|table| table.root().derived.as_ref());
+        let taken_in: Vec<_> = views.flat_map(|view| view.taken_in()).collect();
+        let mut locked = Table::lock_all(tables.iter().map(Table::root));
         let rows = |root: &Arc<Table>| {
-            let retained = &mut locked[roots.partition_point(|other| other.id < root.id)];
-            let offsets = retained.shown();
+            let retained = locked.get_mut(&root.id).expect("all are locked");
+            let mut offsets = retained.shown();
+            for &(_, end) in taken_in.iter().filter(|(id, _)| *id == root.id && root.has_history())
+            {
+                offsets.end = end.clamp(offsets.start, offsets.end);
+            }
             match store.filter(|_| root.durable) {
                 Some(store) => {
                     (Rows::Logged(store.clone(), Pin::new(root, retained, offsets.start)), offsets)
@@ -136,7 +140,7 @@ impl Scan {
                 }
             }
         }
-        (self.parts, self.done) = (Part::of(table.through(chunks, &unread)?, &unread), 0);
+        (self.parts, self.done) = (Part::of(table.through(chunks, &unread)?.whole()?, &unread), 0);
         Ok(())
     }
 }

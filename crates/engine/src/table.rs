@@ -1,10 +1,11 @@
 //! One table, and all that hangs on it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tabletide_log::Store;
 use tabletide_model::{
     Definition, Error, Identity, Nanos, Offset, Result, Shape, Storage, Subject, TableId,
@@ -119,6 +120,14 @@ impl Table {
             derivation: self.derived.as_ref().map(|derived| derived.how.clone()),
             made: self.made,
         }
+    }
+
+    /// Holds several tables still at once.
+    pub(crate) fn lock_all<'a>(
+        tables: impl Iterator<Item = &'a Arc<Self>>,
+    ) -> BTreeMap<TableId, MutexGuard<'a, Retained>> {
+        let in_order: BTreeMap<_, _> = tables.map(|table| (table.id, table)).collect();
+        in_order.into_iter().map(|(id, table)| (id, table.retained.lock())).collect()
     }
 
     pub(crate) fn definition(&self) -> Arc<Definition> {

@@ -16,7 +16,8 @@ use crate::grpc::{Answer, Replies, Requests, encoded, reply, respond};
 use crate::ipc::{Upload, schema_bytes};
 use crate::put::{self, Put};
 use crate::refusal::Refusal;
-use crate::{sql, ticket};
+use crate::sql::{self, Rows};
+use crate::ticket;
 
 const SERVICE: &str = "/arrow.flight.protocol.FlightService/";
 const PROJECT_HEADER: &str = "tabletide-project";
@@ -54,9 +55,12 @@ async fn route(caller: Caller, path: &str, mut requests: Requests) -> Result<Rep
         Some("DoAction") => sql::act(&caller, requests.first().await?).await,
         Some("ListActions") => Ok(sql::actions()),
         Some("ListFlights") => Ok(list(&caller, &requests.first().await?)?),
-        Some("GetFlightInfo") => Ok(reply(&describe(&caller, requests.first().await?).await?)),
+        Some("GetFlightInfo") => {
+            Ok(reply(&describe(&caller, requests.first().await?, true).await?))
+        }
         Some("GetSchema") => {
-            let FlightInfo { schema, .. } = describe(&caller, requests.first().await?).await?;
+            let FlightInfo { schema, .. } =
+                describe(&caller, requests.first().await?, false).await?;
             Ok(reply(&SchemaResult { schema }))
         }
         method => Err(Refusal::unsupported(method.unwrap_or(path))),
@@ -89,13 +93,25 @@ fn list(caller: &Caller, criteria: &Criteria) -> Result<Replies> {
     Ok(stream::iter(tables.map(|table| Ok(encoded(&table_info(&table)?)))).boxed())
 }
 
-/// A command, whether Flight SQL's or JSON, is its own ticket.
-async fn describe(caller: &Caller, descriptor: FlightDescriptor) -> Result<FlightInfo, Refusal> {
+/// A command, whether Flight SQL's or JSON, is its own ticket. Clients fetch nothing of a statement
+/// that has no result, so with `run` that is run at once.
+async fn describe(
+    caller: &Caller,
+    descriptor: FlightDescriptor,
+    run: bool,
+) -> Result<FlightInfo, Refusal> {
     if descriptor.cmd.is_empty() {
         return Ok(table_info(&caller.session.table(&subject(&descriptor)?)?)?);
     }
     let schema = match sql::command(&descriptor.cmd) {
-        Some(command) => sql::rows(caller, command).await?.schema(),
+        Some(command) => match sql::rows(caller, command).await? {
+            Rows::Query(query) if run && query.schema().fields().is_empty() => {
+                sql::execute(query).await?;
+                let info = info(&Schema::empty(), Bytes::new(), descriptor)?;
+                return Ok(FlightInfo { endpoint: Vec::new(), ..info });
+            }
+            rows => rows.schema(),
+        },
         None => Get::open(&caller.session, &descriptor.cmd).await?.schema(),
     };
     Ok(info(&schema, descriptor.cmd.clone(), descriptor)?)
@@ -105,7 +121,7 @@ fn table_info(table: &TableInfo) -> Result<FlightInfo> {
     let name = name(&table.subject);
     let descriptor = FlightDescriptor::new_path(vec![name.into()]);
     Ok(info(table.definition.schema.arrow(), ticket::whole(name), descriptor)?
-        .with_total_records((table.offsets.end - table.offsets.start) as i64)
+        .with_total_records(table.rows.map_or(-1, |rows| rows as i64))
         .with_total_bytes(table.bytes as i64))
 }
 

@@ -32,3 +32,5 @@ pub const SQL_WORDS: usize = 16_384;
 pub const SQL_NESTING: usize = 512;
 /// Patterns in one subscription.
 pub const PATTERNS: usize = 1 << 17;
+/// Deliveries of one table that a member of a group may hold unacknowledged.
+pub const HELD_DELIVERIES: usize = 64;

@@ -136,6 +136,13 @@ impl Subscription {
         exception.lock().take().map_or(ended, Err)
     }
 
+    fn fail_last(&self, py: Python) -> PyResult<()> {
+        self.slot.with(py, |it| {
+            it.fail_last();
+            Ok(())
+        })
+    }
+
     fn stop(&self, py: Python) -> PyResult<()> {
         wait(py, || {
             self.closer.get().iter().for_each(|closer| closer.stop());

@@ -22,7 +22,13 @@ impl Text {
         ensure!(text.len() <= SQL_BYTES, Limit, "SQL may have at most {most} MiB");
         let text = text.trim_start_matches('\u{feff}');
         let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
-        let tokens = tokens.map_err(|error| explain(ParserError::from(error).into()))?;
+        let mut tokens = tokens.map_err(|error| explain(ParserError::from(error).into()))?;
+        let unnumbered = tokens
+            .iter_mut()
+            .filter(|word| matches!(&word.token, Token::Placeholder(p) if p == "?"));
+        (1..)
+            .zip(unnumbered)
+            .for_each(|(nth, word)| word.token = Token::Placeholder(format!("${nth}")));
         // Chains of operators nest without the parser recursing, and even dropping them recurses.
         let words = tokens.iter().filter(|word| {
             use Token::*;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, DurationMillisecondArray, RecordBatch, StringArray, TimestampNanosecondArray,
-    UInt64Array,
+    ArrayRef, BooleanArray, DurationMillisecondArray, RecordBatch, StringArray,
+    TimestampNanosecondArray, UInt64Array,
 };
 use datafusion::catalog::{MemTable, TableProvider};
 use tabletide_engine::{Connection, Session};
-use tabletide_model::{Result, Storage, SubscriptionInfo, TableInfo, error};
+use tabletide_model::{FollowerInfo, Result, Storage, SubscriptionInfo, TableInfo, error};
 
 use crate::errors::explain;
 
@@ -21,9 +21,10 @@ pub(crate) fn table(session: &Session, name: &str) -> Result<Arc<dyn TableProvid
         "tables" => tables(&session.status().tables),
         "columns" => columns(&session.status().tables),
         "subscriptions" => subscriptions(&session.status().subscriptions),
+        "patterns" => patterns(&session.status().followers),
         "connections" => connections(&session.connections()),
         _ => {
-            let known = "tables, columns, subscriptions and connections";
+            let known = "tables, columns, subscriptions, patterns and connections";
             return Err(error!(NoSuchTable, "there is no system.{name}; system has {known}"));
         }
     };
@@ -83,6 +84,22 @@ fn subscriptions(all: &[SubscriptionInfo]) -> Columns {
         ("next_offset", numbers(all, |s| Some(s.offset))),
         ("lag", numbers(all, |s| Some(s.lag))),
         ("trouble", texts(all, |s| s.trouble.as_ref())),
+    ]
+}
+
+fn patterns(followers: &[FollowerInfo]) -> Columns {
+    let all: &Vec<_> =
+        &followers.iter().flat_map(|f| f.patterns.iter().map(move |p| (f, p))).collect();
+    vec![
+        ("pattern", texts(all, |(_, (pattern, _))| Some(pattern))),
+        (
+            "load_balancing",
+            Arc::new(all.iter().map(|(_, (_, on))| Some(*on)).collect::<BooleanArray>()),
+        ),
+        ("client", texts(all, |(follower, _)| Some(&follower.name))),
+        ("peer", texts(all, |(follower, _)| Some(&follower.peer))),
+        ("waiting_bytes", numbers(all, |(follower, _)| Some(follower.waiting_bytes))),
+        ("unacknowledged", numbers(all, |(follower, _)| Some(follower.unacknowledged))),
     ]
 }
 

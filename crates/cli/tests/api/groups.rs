@@ -163,6 +163,33 @@ fn a_row_that_kills_its_members_goes_there_too() {
 }
 
 #[test]
+fn rows_that_wait_behind_other_tables_do_not_time_out() {
+    let (rig, group) =
+        (Rig::new(), Group { ack_timeout: 10 * MOMENT, ..group(Balance::RoundRobin) });
+    (0..20).for_each(|id| fill(&rig.client, &format!("jobs/{id}"), id..id + 1));
+    let mut member = rig.client.subscribe("jobs/*", options(&group).auto_ack(true)).unwrap();
+    let attempts = gather(&mut member, 20, |delivery| {
+        // The work, which in all takes longer than the timeout.
+        std::thread::sleep(MOMENT);
+        vec![delivery.attempt]
+    });
+    assert_eq!(attempts, [1; 20]);
+}
+
+#[test]
+fn a_member_that_dies_fails_one_delivery_of_all_its_tables() {
+    let (rig, group) = (Rig::new(), Group { max_attempts: 1, ..group(Balance::RoundRobin) });
+    (0..5).for_each(|id| fill(&rig.client, &format!("jobs/{id}"), id..id + 1));
+    let (proxy, behind) = rig.proxied(Options::default());
+    let mut member = behind.subscribe("jobs/*", options(&group).reconnect(false)).unwrap();
+    let first = gather(&mut member, 5, ids)[0];
+    proxy.cut();
+    let mut member = rig.client.subscribe("jobs/*", options(&group)).unwrap();
+    let others: BTreeSet<_> = gather(&mut member, 4, ids).into_iter().collect();
+    assert_eq!(others, (0..5).filter(|&id| id != first).collect());
+}
+
+#[test]
 fn a_group_is_refused_ended_and_bounded_as_it_should_be() {
     let (rig, by_key) = (Rig::filled(3), Group::from("g"));
     let (client, mut member) = (&rig.client, join(&rig.client, &by_key));

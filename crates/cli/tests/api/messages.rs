@@ -153,6 +153,19 @@ fn round_robin_takes_turns_and_a_watcher_sees_all() {
 }
 
 #[test]
+fn senders_that_alternate_each_go_round_the_pool() {
+    let rig = Rig::new();
+    let mut workers = ["a", "b"].map(|name| worker(&rig, name));
+    let senders = ["even", "odd"].map(|name| named(&rig, name));
+    for id in 0..8 {
+        let (sender, subject) = (&senders[id as usize % 2], format!("jobs/{}", id % 3));
+        sender.send(&subject, &job(id), Some(Balance::RoundRobin)).unwrap();
+    }
+    let from_even = |all: Vec<i64>| (all.len(), all.iter().filter(|&id| id % 2 == 0).count());
+    assert_eq!(workers.each_mut().map(|worker| from_even(drained(&rig, worker))), [(4, 2); 2]);
+}
+
+#[test]
 fn weighted_chooses_the_member_that_holds_fewest() {
     let rig = Rig::new();
     let mut busy = worker(&rig, "busy");

@@ -48,7 +48,7 @@ fn a_pattern_follows_present_and_future_tables() {
         fill(&rig.client, table, 3..5);
     }
     rig.client.create_table("md/B/x/y", numbers().storage(Storage::Blink)).unwrap();
-    (0..3).for_each(|id| drop(rig.client.publish("md/B/x/y", &numbered(id..id + 1)).unwrap()));
+    (0..3).for_each(|id| _ = rig.client.publish("md/B/x/y", &numbered(id..id + 1)).unwrap());
     for subscription in &mut both {
         let all = wanted([("/md/A/trades", 3..5), ("/md/B/trades", 3..5), ("/md/B/x/y", 0..3)]);
         assert_eq!(by_subject(subscription, 7), all);

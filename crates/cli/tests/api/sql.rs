@@ -80,7 +80,7 @@ fn results_are_the_same_however_the_rows_were_published() {
             ("sym", texts(ids.clone().map(|id| format!("S{}", id / 9 % 700)))),
             ("ts", times),
         ]);
-        ["d", "m"].iter().for_each(|table| drop(client.publish(table, &data).unwrap()));
+        ["d", "m"].iter().for_each(|table| _ = client.publish(table, &data).unwrap());
         end = ids.end;
     }
     for table in ["d", "m"] {
@@ -128,7 +128,7 @@ fn a_running_query_is_not_changed_by_publishes_or_trims() {
     });
     rig.client.create_table("t", Definition::parse("note string").unwrap()).unwrap();
     let data = batch([("note", texts((0..1000).map(|_| "n".repeat(1000))))]);
-    (0..48).for_each(|_| drop(rig.client.publish("t", &data).unwrap()));
+    (0..48).for_each(|_| _ = rig.client.publish("t", &data).unwrap());
     let query = rig.client.sql("select * from t").unwrap();
     rig.client.publish("t", &data).unwrap();
     rig.client.trim("t", 49_000, false).unwrap();

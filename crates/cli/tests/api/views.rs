@@ -223,6 +223,48 @@ fn a_failure_reaches_subscribers_and_the_views_built_on_it() {
 }
 
 #[test]
+fn a_filter_gives_the_rows_before_the_one_on_which_it_fails() {
+    let rig = Rig::filled(1);
+    create(&rig.client, "v", "select id, 100 / (id - 7) as x from t");
+    rig.add(1..10);
+    let mut subscription = rig.client.subscribe("v", earliest()).unwrap();
+    expect(&mut subscription, 0..7);
+    refused(subscription.poll(PATIENCE), Code::Failed, "/v fails at offset 7");
+}
+
+#[test]
+fn a_query_sees_views_and_their_source_at_one_moment() {
+    let rig = Rig::filled(1);
+    create(&rig.client, "a", "select count(*) as n from t");
+    create(&rig.client, "b", "select max(id) + 1 as n from t");
+    let gaps = "select a.n - b.n, a.n - (select count(*) from t) from a, b";
+    std::thread::scope(|scope| {
+        let adding = scope.spawn(|| (1..400).for_each(|id| rig.add(id..id + 1)));
+        while !adding.is_finished() {
+            assert_eq!(rows(&rig.client, gaps), ["0|0"]);
+        }
+    });
+}
+
+#[test]
+fn a_horizon_gives_the_same_rows_however_they_are_replayed() {
+    let rig = Rig::filled(1);
+    rig.client.create_table("r", numbers()).unwrap();
+    let view = |name: &str| {
+        let select = "select t.id, r.id as other from t left join r on t.sym = r.sym";
+        let text = format!("create view {name} with (horizon_rows = 2) as {select}");
+        rig.client.sql(&text).unwrap();
+        sorted(&rig.client, &format!("select * from {name}"))
+    };
+    view("live");
+    (1..8).for_each(|id| rig.add(id..id + 1));
+    rig.client.publish("r", &numbered(0..1)).unwrap();
+    let live = sorted(&rig.client, "select * from live");
+    assert_eq!((live.len(), live[0].as_str()), (8, "0|~"));
+    assert_eq!(view("replayed"), live);
+}
+
+#[test]
 fn a_shared_table_lasts_as_long_as_its_client_shares_it() {
     let rig = Rig::new();
     let (client, (proxy, behind)) = (&rig.client, rig.proxied(Options::default()));

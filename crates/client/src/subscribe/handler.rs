@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use tabletide_model::limits::HELD_DELIVERIES;
 use tabletide_model::{Code, Offset, Result, error};
 
 use super::{Control, Delivery, Patterns, Subscription};
@@ -24,7 +25,7 @@ pub struct Handler {
 }
 
 impl Handler {
-    /// If the function fails, the subscription ends without acknowledging that delivery.
+    /// If the function fails, the subscription ends, and that delivery counts as a failed attempt.
     pub fn new(function: impl FnMut(&Delivery) -> Result<(), Failure> + Send + 'static) -> Self {
         let (on_delivery, throttle) = (Box::new(function), Duration::from_secs(1));
         Self { on_delivery, on_gap: None, batch_size: 0, throttle }
@@ -62,7 +63,7 @@ impl Handler {
         let mut call = |parts: &mut Vec<Delivery>| {
             let delivery = Delivery::join(std::mem::take(parts))?;
             let handled = control.handle(|| {
-                (self.on_delivery)(&delivery)?;
+                (self.on_delivery)(&delivery).inspect_err(|_| delivery.nack())?;
                 auto_ack.then(|| delivery.ack());
                 Ok::<_, Failure>(())
             });
@@ -83,7 +84,10 @@ impl Handler {
                 }
                 other => other.err(),
             };
-            let is_due = rows >= self.batch_size || due.is_some_and(|due| Instant::now() >= due);
+            // A group sends no more until some are acknowledged.
+            let is_full = parts.len() >= HELD_DELIVERIES && control.request.group.is_some();
+            let is_due =
+                is_full || rows >= self.batch_size || due.is_some_and(|due| Instant::now() >= due);
             // A lost link may turn out to be an unsubscribe, which drops the rows held here.
             if !parts.is_empty() && (is_due || error.is_some()) && subscription.is_connected() {
                 (rows, last_call) = call(&mut parts)?;

@@ -382,6 +382,12 @@ impl Subscription {
         Ok(())
     }
 
+    /// Counts the delivery that the next poll would acknowledge as a failed attempt, for a caller
+    /// that is about to close because it could not process that.
+    pub fn fail_last(&mut self) {
+        self.last.take().inspect(|receipt| self.feed.uplink.fail(receipt));
+    }
+
     /// Ends it, and waits until its position is saved. A delivery that has not been acknowledged
     /// will come again.
     pub fn close(mut self) -> Result<()> {
@@ -420,6 +426,9 @@ impl Iterator for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.fail_last();
+        }
         let _ = self.release();
     }
 }

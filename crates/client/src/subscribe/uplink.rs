@@ -202,24 +202,24 @@ impl Uplink {
         }
     }
 
-    /// Has a delivery come again: to some member of its pool, or else to this subscriber.
-    pub(super) fn refuse(&self, delivery: &Delivery, Receipt { table, numbers, terms }: &Receipt) {
+    /// Tells the pool, if there is one, that processing a delivery failed.
+    pub(super) fn fail(&self, Receipt { table, numbers, terms }: &Receipt) {
         let mut state = self.state.lock();
-        match *terms {
-            Terms::Lease(link) if link == state.link => {
-                state.moving(*table).failures += 1;
-                state.reports.push((*table, Report::Settle(numbers.clone(), Settled::Failed)));
-                state.report();
-            }
-            Terms::Lease(_) => {}
-            // Without a feed, nothing would take it out again.
-            _ if state.link == u32::MAX => {}
-            _ => {
-                state
-                    .refused
-                    .push_back(Delivery { attempt: delivery.attempt + 1, ..delivery.clone() });
-                self.has_refused.store(true, Ordering::Relaxed);
-            }
+        if *terms == Terms::Lease(state.link) {
+            state.moving(*table).failures += 1;
+            state.reports.push((*table, Report::Settle(numbers.clone(), Settled::Failed)));
+            state.report();
+        }
+    }
+
+    /// Has a delivery come again: to some member of its pool, or else to this subscriber.
+    pub(super) fn refuse(&self, delivery: &Delivery, receipt: &Receipt) {
+        self.fail(receipt);
+        let mut state = self.state.lock();
+        // Without a feed, nothing would take it out again.
+        if !matches!(receipt.terms, Terms::Lease(_)) && state.link != u32::MAX {
+            state.refused.push_back(Delivery { attempt: delivery.attempt + 1, ..delivery.clone() });
+            self.has_refused.store(true, Ordering::Relaxed);
         }
     }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use arrow_array::{RecordBatch, UInt64Array};
 use tabletide_model::batch::{CodeMaps, Packer};
+use tabletide_model::convert::conform;
 use tabletide_model::{
     Definition, OpenWriter, Origin, Result, Schema, Storage, Subject, ensure, random_id,
 };
 
-use super::dispatch::Piece;
+use super::piece::Piece;
 use crate::Session;
 use crate::table::Table;
 
@@ -33,6 +34,26 @@ impl DeadLetters {
         ensure!(subject != table.subject, Invalid, "{subject} cannot be its own dead-letter table");
         let storage = if table.lasts() { Storage::Durable } else { Storage::Memory };
         Ok(Self { session: session.unlisted(), subject, storage })
+    }
+
+    /// Refuses a table that is there already, and could not take rows of these columns.
+    pub(super) fn check(&self, columns: &Schema) -> Result<()> {
+        let Ok(table) = self.session.find(&self.subject) else { return Ok(()) };
+        let first: Vec<_> =
+            columns.columns().iter().filter(|column| !column.added).cloned().collect();
+        let needed = Schema::new(first).map(|first| first.with_offsets().unwrap_or(first));
+        let fits = needed.map_or(Ok(()), |needed| {
+            conform(
+                &RecordBatch::new_empty(needed.arrow().clone()),
+                &table.definition().schema,
+                None,
+            )
+            .map(drop)
+        });
+        table
+            .check_published()
+            .and(fits)
+            .map_err(|e| e.within(format_args!("the dead-letter table {}", self.subject)))
     }
 
     /// Returns once the rows are safe. `columns` are those that members get.

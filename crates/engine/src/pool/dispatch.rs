@@ -1,126 +1,20 @@
 //! Who in a group has which rows. There is no I/O here, and the time is passed in.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tabletide_model::{Balance, Lease, Offset, Report, Settled};
-use tokio::sync::Notify;
+use tabletide_model::{Balance, Offset, Report};
 
+use super::holder::Holder;
+use super::piece::Piece;
 use super::slots::{self, Slots};
-use super::{Back, Candidate, Leases, choose};
-use crate::chunk::Chunk;
-use crate::subscribe::Form;
+use super::{Back, choose};
 
-/// What one member may hold, and what may wait for members before the group reads no further.
-const HELD: (usize, u64) = (64, 16 << 20);
+/// The pieces and bytes that may wait for some members, before the group reads no more for others.
 const WAITING: (usize, u64) = (1024, 32 << 20);
 
 /// By the first offset of a piece: the number of its next attempt, and how many have failed.
 pub(super) type Attempts = BTreeMap<Offset, (u32, u32)>;
-
-/// Rows of one publish that go to a member together.
-#[derive(Clone)]
-pub(super) struct Piece {
-    pub(super) chunk: Arc<Chunk>,
-    pub(super) form: Arc<Form>,
-    pub(super) rows: Arc<[u32]>,
-    /// By key, the slot of each row of the chunk, and those of these rows.
-    keys: Option<Arc<[u8]>>,
-    slots: Slots,
-    attempt: u32,
-    failures: u32,
-}
-
-impl Piece {
-    pub(super) fn new(
-        chunk: Arc<Chunk>,
-        form: Arc<Form>,
-        rows: &[u32],
-        keys: Option<Arc<[u8]>>,
-    ) -> Self {
-        let (slots, attempt, failures) = (Slots::default(), 1, 0);
-        Self { chunk, form, rows: Arc::default(), keys, slots, attempt, failures }.with(rows.into())
-    }
-
-    fn with(&self, rows: Arc<[u32]>) -> Self {
-        let slots = self.keys.iter().flat_map(|keys| rows.iter().map(|&row| keys[row as usize]));
-        Self { slots: slots.collect(), rows, ..self.clone() }
-    }
-
-    /// Its rows that are in `slots`, if it has any.
-    fn only(&self, slots: Slots) -> Option<Self> {
-        let keys = self.keys.as_ref().filter(|_| !(self.slots & slots).is_empty())?;
-        let rows = self.rows.iter().copied().filter(|&row| slots.has(keys[row as usize]));
-        Some(if (self.slots & !slots).is_empty() {
-            self.clone()
-        } else {
-            self.with(rows.collect())
-        })
-    }
-
-    fn first(&self) -> Offset {
-        self.chunk.offset(self.rows[0] as usize)
-    }
-
-    fn bytes(&self) -> u64 {
-        self.chunk.bytes * self.rows.len() as u64 / self.chunk.batch.rows() as u64
-    }
-}
-
-/// A member, as its group sees it.
-pub(super) struct Holder {
-    pub(super) id: u64,
-    pub(super) subscriber: u64,
-    name: String,
-    pub(super) bell: Arc<Notify>,
-    leases: Leases<Piece>,
-    /// Leased, and not yet taken by its connection; and the number after the last that was.
-    unsent: VecDeque<(Piece, Lease)>,
-    sent: u64,
-    /// How many it has failed, and the first lease since. Those before it will be returned.
-    failures: (u64, u64),
-    owned: Slots,
-    /// Its oldest lease, and since when that has been the oldest.
-    oldest: Option<(u64, Instant)>,
-    /// After a timeout: the leases that it must read, and the time for which others come first.
-    hung: Option<(u64, Instant)>,
-}
-
-impl Holder {
-    pub(super) fn new(id: u64, subscriber: u64, name: String) -> Self {
-        let (bell, leases, unsent, owned) = Default::default();
-        Self {
-            id,
-            subscriber,
-            name,
-            bell,
-            leases,
-            unsent,
-            sent: 0,
-            failures: (0, 0),
-            owned,
-            oldest: None,
-            hung: None,
-        }
-    }
-
-    pub(super) fn take(&mut self) -> Option<(Piece, Lease)> {
-        self.unsent.pop_front().inspect(|(_, lease)| self.sent = lease.number + 1)
-    }
-
-    fn has_room(&self) -> bool {
-        self.leases.load < HELD.0 && self.leases.bytes < HELD.1
-    }
-
-    fn grant(&mut self, piece: Piece) {
-        let (attempt, failures) = (piece.attempt, piece.keys.as_ref().map(|_| self.failures.0));
-        let number = self.leases.grant(piece.clone(), 1, piece.bytes());
-        self.unsent.push_back((piece, Lease { number, attempt, failures }));
-        self.bell.notify_waiters();
-    }
-}
 
 pub(super) struct Dispatch {
     balance: Balance,
@@ -184,8 +78,12 @@ impl Dispatch {
         piece
     }
 
+    /// By key, a member may be idle although rows wait for another.
     pub(super) fn wants_rows(&self) -> bool {
-        self.waiting.len() + self.dead.len() < WAITING.0 && self.waiting_bytes < WAITING.1
+        let is_idle = self.balance == Balance::Key && self.members.iter().any(Holder::has_room);
+        let fits =
+            self.waiting.len() + self.dead.len() < WAITING.0 && self.waiting_bytes < WAITING.1;
+        fits && (self.waiting.is_empty() || is_idle)
     }
 
     pub(super) fn has_waiting(&self) -> bool {
@@ -206,43 +104,23 @@ impl Dispatch {
         }
     }
 
-    pub(super) fn hear(&mut self, id: u64, report: Report) {
-        let Some(member) = self.members.iter_mut().find(|member| member.id == id) else { return };
-        let mut back = Vec::new();
-        match report {
-            Report::Taken(taken) => member.leases.taken = taken,
-            Report::Settle(Range { start, end }, how) => {
-                if how == Settled::Failed {
-                    member.failures = (member.failures.0 + 1, member.leases.next);
-                }
-                member.hung.take_if(|(unread, _)| end >= *unread);
-                back = member.leases.settle(start..end.min(member.sent), how);
-            }
-            Report::Processed(_) | Report::More => {}
-        }
-        self.take_back(back);
+    pub(super) fn hear(&mut self, id: u64, report: Report, now: Instant) {
+        let member = self.members.iter_mut().find(|member| member.id == id);
+        let back = member.map(|member| member.hear(report, now));
+        self.take_back(back.unwrap_or_default());
     }
 
-    /// A member that did not close may have seen all that was sent, and died of the oldest.
     pub(super) fn leave(&mut self, id: u64, clean: bool) {
-        let Some(nth) = self.members.iter().position(|member| member.id == id) else { return };
-        let Holder { mut leases, sent, bell, .. } = self.members.remove(nth);
-        self.take_back(leases.recall(if clean { leases.taken } else { sent }, !clean));
-        bell.notify_waiters();
+        if let Some(nth) = self.members.iter().position(|member| member.id == id) {
+            let back = self.members.remove(nth).leave(clean);
+            self.take_back(back);
+        }
     }
 
     /// Takes back what has timed out, and gives out all that can go. Returns when to call it again.
     pub(super) fn advance(&mut self, now: Instant) -> Option<Instant> {
-        let (mut back, later) = (Vec::new(), now + self.ack_timeout);
-        for member in &mut self.members {
-            let same = |&(number, _): &(u64, Instant)| member.leases.oldest() == Some(number);
-            if member.oldest.filter(same).is_some_and(|(_, due)| now >= due) {
-                back.extend(member.leases.recall(member.leases.taken, true));
-                member.unsent.clear();
-                member.hung = Some((member.sent, later));
-            }
-            member.hung.take_if(|&mut (unread, due)| member.leases.taken >= unread && now >= due);
-        }
+        let timeout = self.ack_timeout;
+        let back = self.members.iter_mut().flat_map(|member| member.expire(now, timeout)).collect();
         self.take_back(back);
         let present = self.present();
         if self.balance == Balance::Key {
@@ -250,34 +128,21 @@ impl Dispatch {
         } else {
             self.give(&present)
         }
-        for member in &mut self.members {
-            let kept =
-                |number| member.oldest.filter(|old| old.0 == number).unwrap_or((number, later));
-            member.oldest = member.leases.oldest().map(kept);
-        }
-        let times = self.members.iter().flat_map(|member| [member.oldest, member.hung]);
-        times.flatten().map(|(_, due)| due).filter(|&due| due > now).min()
+        let times = self.members.iter_mut().flat_map(|member| member.watch(now + timeout));
+        times.flatten().filter(|&due| due > now).min()
     }
 
     /// The members to give work to. One that has timed out gets some only if there is no other,
     /// and once it has read what it was sent before.
     fn present(&self) -> Vec<usize> {
-        let any_sound = self.members.iter().any(|member| member.hung.is_none());
-        let fit =
-            |m: &Holder| m.hung.is_none_or(|(unread, _)| !any_sound && m.leases.taken >= unread);
+        let any_sound = self.members.iter().any(Holder::is_sound);
+        let fit = |member: &Holder| if any_sound { member.is_sound() } else { member.is_reading() };
         (0..self.members.len()).filter(|&nth| fit(&self.members[nth])).collect()
     }
 
     fn give(&mut self, present: &[usize]) {
         while let Some(&first) = self.waiting.keys().next() {
-            let look = |nth: usize| {
-                let member = &self.members[present[nth]];
-                Candidate {
-                    name: &member.name,
-                    load: member.leases.load,
-                    has_room: member.has_room(),
-                }
-            };
+            let look = |nth: usize| self.members[present[nth]].candidate();
             let Some(nth) = choose(self.balance, &mut self.turn, present.len(), look) else {
                 return;
             };

@@ -8,10 +8,11 @@ use tabletide_model::{Balance, Result, Stop, Subscribe, Subscribed, ensure, rand
 use tokio::sync::Notify;
 
 use super::dead_letters::DeadLetters;
-use super::dispatch::{Attempts, Dispatch, Piece};
+use super::dispatch::{Attempts, Dispatch};
+use super::piece::Piece;
 use super::slots;
 use crate::Session;
-use crate::subscribe::{ActionKey, Found, Reading, Tether};
+use crate::subscribe::{ActionKey, Found, Reading, Selector, Tether};
 use crate::table::Table;
 
 /// Rows in one delivery. A larger publish is cut up.
@@ -69,6 +70,7 @@ impl Group {
             "{subject} has no filter column to balance by"
         );
         let dead_letters = DeadLetters::new(session, table, options)?;
+        dead_letters.check(&Selector::new(&definition, &request.selection, false)?.schema)?;
 
         let own = Subscribe { subscriber: random_id(), resume: None, ..request.clone() };
         let (action, peer) = (ActionKey::named(&options.name)?, "a group".into());

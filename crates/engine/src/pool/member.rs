@@ -1,13 +1,15 @@
 //! One subscriber's part in a group.
 
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use foldhash::HashMap;
 use tabletide_model::{Position, Report, Result, Subscribe, Subscribed, random_id};
 use tokio::sync::{Mutex, Notify};
 
-use super::dispatch::{Attempts, Holder};
+use super::dispatch::Attempts;
 use super::group::Group;
+use super::holder::Holder;
 use crate::subscribe::{ActionKey, Tether, unsubscribed};
 use crate::table::Table;
 use crate::{Delivery, Event, Session};
@@ -52,19 +54,28 @@ impl Member {
             groups.get(name).and_then(Weak::upgrade).filter(|g| g.tether.check().is_ok())
         {
             group.check_alike(request)?;
-            if let Some(joined) = Self::sit(group, request) {
+            if let Some(joined) = Self::sit(session, group, request) {
                 return Ok(joined);
             }
         }
         let attempts = table.groups.attempts.lock().remove(name).filter(|_| is_held());
         let group = Group::open(session, table, request, attempts.unwrap_or_default()).await?;
         groups.insert(name.into(), Arc::downgrade(&group));
-        Self::sit(group, request).ok_or_else(|| unsubscribed(table))
+        Self::sit(session, group, request).ok_or_else(|| unsubscribed(table))
     }
 
     /// `None` if the group has just ended.
-    fn sit(group: Arc<Group>, request: &Subscribe) -> Option<(Self, Subscribed)> {
-        let holder = Holder::new(random_id(), request.subscriber, request.name.clone());
+    fn sit(
+        session: &Session,
+        group: Arc<Group>,
+        request: &Subscribe,
+    ) -> Option<(Self, Subscribed)> {
+        let holder = Holder::new(
+            random_id(),
+            request.subscriber,
+            request.name.clone(),
+            session.attention.clone(),
+        );
         let (id, bell) = (holder.id, holder.bell.clone());
         let offset = group.change(|state| {
             group.tether.check().ok()?;
@@ -115,7 +126,7 @@ impl Seat {
     }
 
     pub(crate) fn hear(&self, report: Report) {
-        self.group.change(|state| state.dispatch.hear(self.id, report));
+        self.group.change(|state| state.dispatch.hear(self.id, report, Instant::now()));
     }
 
     /// The group ends with its last member. Its position has been saved by each change.

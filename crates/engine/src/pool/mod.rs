@@ -1,13 +1,17 @@
 //! Subscribers that share work. Balanced messages and groups both choose a member here, and both
 //! hold what it was given as leases.
 
+mod attention;
 mod dead_letters;
 mod dispatch;
 mod group;
+mod holder;
 mod leases;
 mod member;
+mod piece;
 mod slots;
 
+pub(crate) use attention::Attention;
 pub(crate) use dead_letters::DEAD_LETTERS;
 pub(crate) use leases::{Back, Leases};
 pub(crate) use member::{Groups, Member, Seat};

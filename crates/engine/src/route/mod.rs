@@ -7,6 +7,7 @@ mod router;
 mod routes;
 mod sender;
 mod sides;
+mod turns;
 mod wants;
 
 pub(crate) use mailbox::Mailbox;

@@ -30,6 +30,8 @@ pub(crate) struct Router {
 
 #[derive(Default)]
 pub(super) struct Routing {
+    /// Where the next sender starts in each pool.
+    pub(super) turns: super::turns::Turns,
     /// A receiver is known by its place here.
     pub(super) receivers: Vec<Option<Receiver>>,
     vacant: Vec<u32>,

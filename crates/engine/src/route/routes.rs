@@ -1,8 +1,10 @@
 //! Who gets the messages to each subject. The answer is kept until a pattern that meets it changes.
 
 use std::cell::Cell;
+use std::hash::BuildHasher;
 use std::ops::Range;
 
+use foldhash::fast::FixedState;
 use tabletide_model::{Subject, Tree};
 
 use super::receiver::Role;
@@ -20,7 +22,8 @@ pub(super) struct Route {
     starts: [u32; 4],
     /// Whether each of the links has been asked for its members, and waited for.
     pub(super) is_watched: bool,
-    pub(super) turn: usize,
+    /// A hash of its pool's members.
+    pub(super) pool: u64,
     is_known: Cell<bool>,
 }
 
@@ -78,7 +81,6 @@ impl Routes {
         let next = self.routes.len();
         let number = self.subjects.change(&subject, |number| *number.get_or_insert(next as u32));
         if number as usize == next {
-            // Each starts its round elsewhere, or a message to each of many would go to one member.
             let (receivers, is_known) = (Vec::new(), Cell::new(false));
             self.routes.push(Route {
                 subject,
@@ -86,7 +88,7 @@ impl Routes {
                 receivers,
                 starts: [0; 4],
                 is_watched: false,
-                turn: next,
+                pool: 0,
                 is_known,
             });
         }
@@ -129,6 +131,7 @@ impl Route {
         self.starts =
             [1, 2, 3, 4].map(|first| ranked.partition_point(|&(rank, _)| rank < first) as u32);
         self.receivers = ranked.into_iter().map(|(_, place)| place).collect();
+        self.pool = FixedState::default().hash_one(&self.receivers[self.starts[2] as usize..]);
         self.is_watched = false;
     }
 

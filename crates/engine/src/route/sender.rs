@@ -13,6 +13,7 @@ use tabletide_model::{
 use super::Router;
 use super::receiver::{Author, Letters, Receiver};
 use super::router::Routing;
+use super::turns::Turns;
 use crate::Session;
 use crate::catalog::Catalog;
 use crate::peer::Exchange;
@@ -26,6 +27,7 @@ const UNKNOWN: u32 = u32::MAX;
 pub struct Sender {
     session: Session,
     known: Known,
+    turns: Turns,
 }
 
 /// The route of each code in a sender's dictionary of subjects.
@@ -48,7 +50,7 @@ struct Routed {
 impl Session {
     /// Begins sending messages.
     pub fn sender(&self) -> Sender {
-        Sender { session: self.clone(), known: Known::default() }
+        Sender { session: self.clone(), known: Known::default(), turns: Turns::default() }
     }
 }
 
@@ -71,7 +73,13 @@ impl Sender {
                     || (asks.is_empty()
                         && router.has_room(routing, &shared.catalog, &letters, &routes))
                 {
-                    let routed = router.route(routing, &shared.catalog, &letters, &routes)?;
+                    let routed = router.route(
+                        routing,
+                        &shared.catalog,
+                        &letters,
+                        &routes,
+                        &mut self.turns,
+                    )?;
                     router.send_again(routing, &shared.catalog, routed.back);
                     return routed.refusal.map_or(Ok(routed.received), Err);
                 }
@@ -102,7 +110,7 @@ impl Sender {
         } else {
             let generation = bundle.batch.dictionaries().generation();
             let routes = self.known.look_up(routing, &letters, generation)?;
-            router.route(routing, &shared.catalog, &letters, &routes)?.back
+            router.route(routing, &shared.catalog, &letters, &routes, &mut self.turns)?.back
         };
         router.send_again(routing, &shared.catalog, back);
         Ok(())
@@ -225,7 +233,9 @@ impl Router {
         catalog: &Catalog,
         letters: &Letters,
         routes: &[u32],
+        turns: &mut Turns,
     ) -> Result<Routed> {
+        let mut firsts = std::mem::take(&mut routing.turns);
         let (mut routed, mut marked, mut orphans) = (Routed::default(), Vec::new(), Vec::new());
         let (is_retry, is_balanced) = (letters.attempts.is_some(), letters.label.balance.is_some());
         let crosses_links = letters.author == Author::Client;
@@ -242,10 +252,10 @@ impl Router {
                 // What has come back is in memory already, so moving it takes no more.
                 Candidate { has_room: candidate.has_room || is_retry, ..candidate }
             };
-            let chosen = letters
-                .label
-                .balance
-                .and_then(|how| choose(how, &mut route.turn, pool.len(), look));
+            let chosen = letters.label.balance.and_then(|how| {
+                let key = route.pool ^ how as u64;
+                choose(how, turns.of(key, || firsts.next(key)), pool.len(), look)
+            });
             orphans
                 .extend((is_retry && chosen.is_none()).then(|| (message, route.subject.clone())));
             let copied = copied.iter().filter(|_| !is_retry).map(|&place| (place, false));
@@ -262,6 +272,7 @@ impl Router {
                 routed.received += 1;
             }
         }
+        routing.turns = firsts;
         for place in marked {
             match routing.receivers[place as usize].as_mut().map(|receiver| receiver.post(letters))
             {
@@ -285,7 +296,9 @@ impl Router {
             let routes = Known::default().look_up(routing, &letters, 0);
             // If they become orphans, any members that this brings will take them.
             routes.iter().for_each(|routes| drop(self.watch(routing, catalog, routes)));
-            match routes.and_then(|routes| self.route(routing, catalog, &letters, &routes)) {
+            match routes.and_then(|routes| {
+                self.route(routing, catalog, &letters, &routes, &mut Turns::default())
+            }) {
                 Ok(routed) => back.extend(routed.back),
                 Err(error) => tracing::error!("balanced messages could not be sent again: {error}"),
             }
@@ -319,7 +332,7 @@ impl Router {
         let letters = Letters::new(&Bundle { schema, batch, label: Label::default() })?;
         let letters = Letters { author: Author::Clock, ..letters };
         let routes = Known::default().look_up(routing, &letters, 0)?;
-        let routed = self.route(routing, catalog, &letters, &routes)?;
+        let routed = self.route(routing, catalog, &letters, &routes, &mut Turns::default())?;
         self.send_again(routing, catalog, routed.back);
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::Predicate;
 use crate::chunk::{Chunk, SPARE_OFFSETS};
 use crate::committer::stopping;
 use crate::engine::Shared;
-use crate::picks::{Part, shed_symbols};
+use crate::picks::{Part, halving, shed_symbols};
 use crate::table::Table;
 
 /// Verdicts are forgotten in halves of this size.
@@ -114,26 +114,19 @@ impl Condition {
         }
         let all = self.predicate.picks().join(&[Part::whole(chunk)])?;
         let candidates = std::mem::take(rows);
-        let (mut untested, mut step) = (&candidates[..], candidates.len());
-        while !untested.is_empty() {
-            let some = &untested[..step.min(untested.len())];
-            match self.predicate.test(&only(&all, some)?) {
-                Ok(passes) => {
-                    rows.extend(passes.set_indices().map(|nth| some[nth]));
-                    untested = &untested[some.len()..];
-                }
-                Err(_) if some.len() > 1 => step = some.len() / 2,
-                Err(error) => {
-                    let offset = chunk.offset(some[0] as usize);
-                    if chunk.marks.kind != Kind::Append || offset >= SPARE_OFFSETS {
-                        return Ok(Some((offset, error.within("where fails on a row"))));
-                    }
-                    let error = error.within(format_args!("where fails at offset {offset}"));
-                    return Ok(Some((offset, error.with_offsets(offset..offset + 1))));
-                }
+        let failure = halving(candidates.len(), |some| {
+            let passes = self.predicate.test(&only(&all, &candidates[some.clone()])?)?;
+            rows.extend(passes.set_indices().map(|nth| candidates[some.start + nth]));
+            Ok(())
+        });
+        Ok(failure.map(|(nth, error)| {
+            let offset = chunk.offset(candidates[nth] as usize);
+            if chunk.marks.kind != Kind::Append || offset >= SPARE_OFFSETS {
+                return (offset, error.within("where fails on a row"));
             }
-        }
-        Ok(None)
+            let error = error.within(format_args!("where fails at offset {offset}"));
+            (offset, error.with_offsets(offset..offset + 1))
+        }))
     }
 }
 

@@ -26,6 +26,7 @@ pub use gather::{Delivery, Offsets};
 pub(crate) use interest::Interest;
 pub use push::{Push, Route};
 pub(crate) use reading::{Found, Reading};
+pub(crate) use select::Selector;
 pub(crate) use subscribers::{ActionKey, Actions, Saved, Subscribers, unsubscribed};
 pub use subscription::{Event, Handle, Subscription};
 pub(crate) use tether::Tether;

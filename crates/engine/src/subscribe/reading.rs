@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tabletide_model::{Nanos, Offset, Result, Shape, Stop, Subscribe, Subscribed, Times, error};
+use tabletide_model::{
+    Error, Nanos, Offset, Result, Shape, Stop, Subscribe, Subscribed, Times, error,
+};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::condition::Verdict;
@@ -15,6 +17,7 @@ use crate::chunk::Chunk;
 use crate::engine::Shared;
 use crate::retained::BACKLOG_BYTES;
 use crate::table::Table;
+use crate::view::Mapped;
 
 /// How much of a table one step reads. A filtered subscriber gets only a part of it.
 const STEP_BYTES: u64 = 1 << 20;
@@ -27,7 +30,9 @@ pub(crate) struct Reading {
     pub(super) cursor: Cursor,
     /// What the cursor last gave, while it is being mapped and judged.
     step: Option<Step>,
-    mapping: Option<JoinHandle<Result<Vec<Arc<Chunk>>>>>,
+    mapping: Option<JoinHandle<Result<Mapped>>>,
+    /// The row at which the view that it reads has failed, and why.
+    failure: Option<(Offset, Error)>,
     pub(crate) selector: Selector,
     start: Offset,
     /// Every selected row before this offset has been delivered.
@@ -44,7 +49,7 @@ pub(crate) enum Found {
     End,
 }
 
-pub(super) fn too_slow(table: &Table) -> tabletide_model::Error {
+pub(super) fn too_slow(table: &Table) -> Error {
     let (subject, most) = (&table.subject, BACKLOG_BYTES >> 20);
     let remedy = if table.has_ids() { "subscribe with conflate" } else { "use a memory table" };
     error!(Limit, "the subscriber fell {most} MiB behind {subject}, which keeps no more; {remedy}")
@@ -77,7 +82,17 @@ impl Reading {
         let opened = Subscribed { subject, schema, start, stop, skipped, shape, has_ids: false };
         let (step, mapping, start) = (None, None, start.offset);
         Ok((
-            Self { tied, cursor, step, mapping, selector, start, scanned: start, caught_up: false },
+            Self {
+                tied,
+                cursor,
+                step,
+                mapping,
+                failure: None,
+                selector,
+                start,
+                scanned: start,
+                caught_up: false,
+            },
             opened,
         ))
     }
@@ -101,8 +116,9 @@ impl Reading {
             if let Some(mapping) = &mut self.mapping {
                 let mapped = mapping.await;
                 self.mapping = None;
-                *chunks = mapped
+                let mapped = mapped
                     .unwrap_or_else(|_| Err(error!(Failed, "the view's expression failed")))?;
+                (*chunks, self.failure) = (mapped.chunks, mapped.failure);
             }
             verdicts = self.selector.judge(chunks).await?;
         }
@@ -114,7 +130,8 @@ impl Reading {
             Some(Step::Gap(_))
                 if table.shape() == Shape::Blink
                     && self.scanned > self.start
-                    && table.mirror.is_none() =>
+                    && table.mirror.is_none()
+                    && !self.tied.0.is_link() =>
             {
                 return Err(too_slow(table));
             }
@@ -145,6 +162,7 @@ impl Reading {
 
     /// To be called once the rows that were found have been selected.
     pub(crate) fn note_progress(&mut self) {
+        self.selector.failure = self.selector.failure.take().or(self.failure.take());
         if let Some((offset, _)) = self.selector.failure {
             (self.scanned, self.caught_up) = (offset, false);
         }

@@ -20,7 +20,7 @@ const FORWARD_BYTES: usize = 2 << 10;
 
 pub(crate) struct Selector {
     /// The columns that the subscriber gets.
-    pub(super) schema: Schema,
+    pub(crate) schema: Schema,
     pub(super) wanted: Times,
     pub(super) until: Option<Nanos>,
     filter: Option<RowFilter>,
@@ -32,7 +32,7 @@ pub(crate) struct Selector {
 }
 
 impl Selector {
-    pub(super) fn new(
+    pub(crate) fn new(
         definition: &Definition,
         selection: &Selection,
         with_times: bool,

@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tabletide_model::{Offset, Result, RowStore, Schema, Shape, Subject, ViewInfo};
+use tabletide_model::{Error, Offset, Result, RowStore, Schema, Shape, Subject, ViewInfo, error};
 use tokio::sync::Notify;
 
 use super::Map;
 use super::feed::Contents;
 use crate::Picks;
 use crate::chunk::Chunk;
-use crate::picks::Part;
+use crate::picks::{Part, halving};
 use crate::table::Table;
 
 /// Where a table's rows come from. Part of the stored format.
@@ -89,36 +89,65 @@ impl Derived {
         self.has_ids().then(|| self.held.each_ref().map(|n| n.load(Ordering::Relaxed)).into())
     }
 
+    /// Each table that it reads, and the offset up to which it has taken that in.
+    pub(crate) fn taken_in(&self) -> Vec<(tabletide_model::TableId, Offset)> {
+        self.progress.lock().iter().filter_map(|(table, end)| Some((table.id, (*end)?))).collect()
+    }
+
     pub(crate) fn info(&self) -> Option<ViewInfo> {
         let (sql, key) = (self.how.sql.clone()?, self.how.key.clone());
         Some(ViewInfo { sql, key, late_rows: self.late_rows.load(Ordering::Relaxed) })
     }
 }
 
+/// The chunks of a view that is computed as it is read, and the row at which it failed.
+pub(crate) struct Mapped {
+    pub(crate) chunks: Vec<Arc<Chunk>>,
+    pub(crate) failure: Option<(Offset, Error)>,
+}
+
+impl Mapped {
+    pub(crate) fn whole(self) -> Result<Vec<Arc<Chunk>>> {
+        self.failure.map_or(Ok(self.chunks), |(_, error)| Err(error))
+    }
+}
+
 impl Table {
     /// Turns the chunks of its [root](Self::root), of whose rows those at `offsets` are wanted,
-    /// into its own.
+    /// into its own. If an expression fails, they end before that row.
     pub(crate) fn through(
         &self,
         chunks: Vec<Arc<Chunk>>,
         offsets: &Range<Offset>,
-    ) -> Result<Vec<Arc<Chunk>>> {
-        let Some((derived, Mapping { source, picks, map })) =
+    ) -> Result<Mapped> {
+        let Some((derived, mapping)) =
             self.derived.as_ref().and_then(|d| Some((d, d.mapping.get()?)))
         else {
-            return Ok(chunks);
+            return Ok(Mapped { chunks, failure: None });
         };
-        let (schema, mut mapped) = (self.definition().schema.clone(), Vec::new());
-        for run in Part::runs(&Part::of(source.through(chunks, offsets)?, offsets)) {
-            let applied = map.apply(&picks.join(run)?);
-            let (rows, positions) = applied.map_err(|error| self.failed(&error))?;
-            let (all, commit_time) = (Part::offsets(run), run[run.len() - 1].chunk.commit_time);
-            let mut each = positions.iter().map(|&position| all[position as usize]);
-            for batch in derived.contents.lock().pack(&schema, &rows)? {
-                let each: Vec<_> = each.by_ref().take(batch.rows()).collect();
-                let mut chunk = Chunk::made(each[0], batch, commit_time);
-                chunk.offsets.end = each[each.len() - 1] + 1;
-                mapped.push(Arc::new(chunk.with_each(each.into())));
+        let Mapped { chunks, failure } = mapping.source.through(chunks, offsets)?;
+        let (schema, mut mapped) =
+            (self.definition().schema.clone(), Mapped { chunks: Vec::new(), failure });
+        for run in Part::runs(&Part::of(chunks, offsets)) {
+            let (rows, all) = (mapping.picks.join(run)?, Part::offsets(run));
+            let failure = halving(rows.num_rows(), |some| {
+                let (rows, positions) = mapping.map.apply(&rows.slice(some.start, some.len()))?;
+                let mut each =
+                    positions.iter().map(|&position| all[some.start + position as usize]);
+                for batch in derived.contents.lock().pack(&schema, &rows)? {
+                    let each: Vec<_> = each.by_ref().take(batch.rows()).collect();
+                    let mut chunk =
+                        Chunk::made(each[0], batch, run[run.len() - 1].chunk.commit_time);
+                    chunk.offsets.end = each[each.len() - 1] + 1;
+                    mapped.chunks.push(Arc::new(chunk.with_each(each.into())));
+                }
+                Ok(())
+            });
+            if let Some((row, error)) = failure {
+                let (subject, offset, why) = (&self.subject, all[row], error.message());
+                let error = error!(Failed, "{subject} fails at offset {offset}: {why}");
+                mapped.failure = Some((offset, error.with_offsets(offset..offset + 1)));
+                break;
             }
         }
         Ok(mapped)

@@ -34,6 +34,8 @@ pub(super) enum Command {
 pub(crate) struct Views {
     planner: Option<Arc<dyn Planner>>,
     state: Mutex<State>,
+    /// Held through each cycle, so that whoever else holds it sees all views at one moment.
+    pub(crate) cycle: tokio::sync::Mutex<()>,
 }
 
 enum State {
@@ -44,7 +46,7 @@ enum State {
 
 impl Views {
     pub(crate) fn new(planner: Option<Arc<dyn Planner>>) -> Self {
-        Self { planner, state: Mutex::new(State::Unstarted) }
+        Self { planner, state: Mutex::new(State::Unstarted), cycle: <_>::default() }
     }
 
     pub(super) fn planner(&self) -> Result<&dyn Planner> {
@@ -165,10 +167,11 @@ impl Driver {
 
     /// Returns whether any view has more to take in.
     async fn cycle(&mut self) -> bool {
+        let _cycle = self.shared.views.cycle.lock().await;
         self.running.retain(|running| !running.table.retained.lock().dropped);
         let roots = self.running.iter().flat_map(|running| &running.inlets).map(Inlet::root);
-        let published = roots.filter(|root| root.derived.is_none());
-        let ends = published.map(|root| (root.id, root.retained.lock().offsets.end)).collect();
+        let published = Table::lock_all(roots.filter(|root| root.derived.is_none()));
+        let ends = published.into_iter().map(|(id, retained)| (id, retained.offsets.end)).collect();
         let (now, mut nth) = (self.shared.clock.now(), 0);
         while let Some(running) = self.running.get_mut(nth) {
             let stepped = running.step(&ends, now).await;

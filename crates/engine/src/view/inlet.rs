@@ -113,6 +113,11 @@ impl Inlet {
         Ok(self.fetched.back().filter(|_| self.fetched_to < target).map(|last| last.commit_time))
     }
 
+    /// When the next of the fetched rows was committed.
+    pub(super) fn next_time(&self) -> Option<Nanos> {
+        self.fetched.front().filter(|_| self.is_paced()).map(|chunk| chunk.commit_time)
+    }
+
     /// The fetched rows that were committed by `time`.
     pub(super) fn take(&mut self, time: Nanos) -> Result<Input> {
         let all = !self.is_paced();
@@ -123,7 +128,7 @@ impl Inlet {
             .fetched
             .front()
             .map_or(self.fetched_to, |first| first.offsets.start.max(self.next));
-        let parts = Part::of(self.source.through(chunks, &wanted)?, &wanted);
+        let parts = Part::of(self.source.through(chunks, &wanted)?.whole()?, &wanted);
         let has_ids = self.source.has_ids();
         let change = |run: &[Part]| {
             let ids = if has_ids { Part::offsets(run) } else { Vec::new() };

@@ -16,7 +16,7 @@ mod share;
 mod tap;
 
 pub(crate) use checkpoint::Restored;
-pub(crate) use derived::{Derivation, Derived};
+pub(crate) use derived::{Derivation, Derived, Mapped};
 pub(crate) use driver::Views;
 pub use plan::{Input, Machine, Map, Planned, Planner, Source, Work};
 pub use share::Share;

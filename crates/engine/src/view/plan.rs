@@ -65,6 +65,10 @@ pub trait Machine: Send {
     /// Gives a new machine a saved state, and returns all the view's rows.
     fn load(&mut self, saved: &[u8]) -> Result<Vec<Change>>;
 
+    /// Whether its rows depend on which publishes share a cycle. It is then given one at a time, so
+    /// that neither load nor a restart changes them.
+    fn counts_cycles(&self) -> bool;
+
     /// How many rows came too late to count.
     fn late_rows(&self) -> u64;
 }

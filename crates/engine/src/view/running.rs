@@ -88,13 +88,23 @@ impl Running {
             time = time.min(inlet.fetch(end).await?.unwrap_or(Nanos::MAX));
         }
         let before: Vec<_> = self.inlets.iter().map(|inlet| inlet.next).collect();
-        let inputs =
-            self.inlets.iter_mut().map(|inlet| inlet.take(time)).collect::<Result<Vec<_>>>()?;
         let is_first = !std::mem::replace(&mut self.started, true);
-        if is_first || inputs.iter().any(|input| !input.changes.is_empty()) {
-            let change = guarded(|| self.machine.step(inputs))?;
-            self.table.feed(vec![change], now)?;
-            self.derived().late_rows.store(self.machine.late_rows(), Ordering::Relaxed);
+        let mut must_step = is_first;
+        loop {
+            let next = self.inlets.iter().filter_map(Inlet::next_time).min();
+            let next = next.filter(|&next| next < time && self.machine.counts_cycles());
+            let inputs = self.inlets.iter_mut().map(|inlet| inlet.take(next.unwrap_or(time)));
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            if std::mem::take(&mut must_step)
+                || inputs.iter().any(|input| !input.changes.is_empty())
+            {
+                let change = guarded(|| self.machine.step(inputs))?;
+                self.table.feed(vec![change], now)?;
+                self.derived().late_rows.store(self.machine.late_rows(), Ordering::Relaxed);
+            }
+            if next.is_none() {
+                break;
+            }
         }
         let moved = is_first || !self.inlets.iter().map(|inlet| inlet.next).eq(before);
         if moved {

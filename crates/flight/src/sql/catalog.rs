@@ -12,7 +12,7 @@ use crate::refusal::Refusal;
 /// The schema of a project's own tables.
 pub(super) const TABLES: &str = "public";
 const SYSTEM: &str = "system";
-const SYSTEM_TABLES: [&str; 4] = ["tables", "columns", "subscriptions", "connections"];
+const SYSTEM_TABLES: [&str; 5] = ["tables", "columns", "subscriptions", "patterns", "connections"];
 const TABLE_TYPE: &str = "TABLE";
 const SYSTEM_TYPE: &str = "SYSTEM TABLE";
 

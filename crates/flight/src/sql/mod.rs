@@ -76,6 +76,12 @@ impl Rows {
     }
 }
 
+/// Runs a statement whose result nobody wants.
+pub(crate) async fn execute(mut query: Query) -> Result<()> {
+    while query.next().await?.is_some() {}
+    Ok(())
+}
+
 pub(crate) async fn put(
     caller: &Caller,
     command: Command,
@@ -91,8 +97,13 @@ pub(crate) async fn put(
             let record_count = ingest::ingest(caller, command, upload).await?;
             result(DoPutUpdateResult { record_count }.encode_to_vec())
         }
-        Command::CommandStatementUpdate(_) | Command::CommandPreparedStatementUpdate(_) => {
-            Err(Refusal::unsupported("SQL that changes tables; ingest rows, or use DoPut"))
+        Command::CommandStatementUpdate(statement) => {
+            execute(caller.session.sql(&statement.query, Vec::new()).await?).await?;
+            result(DoPutUpdateResult { record_count: 0 }.encode_to_vec())
+        }
+        Command::CommandPreparedStatementUpdate(statement) => {
+            execute(prepared::query(caller, statement.prepared_statement_handle).await?).await?;
+            result(DoPutUpdateResult { record_count: 0 }.encode_to_vec())
         }
         other => Err(unsupported(&other)),
     }

@@ -35,6 +35,8 @@ pub(super) struct Running {
     /// The state that it began with, and its columns. Only a plan that has the same can load its state.
     outline: Vec<u8>,
     memory_bytes: usize,
+    /// A horizon moves once a cycle.
+    pub(super) has_horizon: bool,
 }
 
 impl Running {
@@ -47,8 +49,16 @@ impl Running {
         let (rows, number, mut outline) =
             (RowStore::new(schema.clone()), Number::default(), Vec::new());
         Schema::from_arrow(&schema)?.to_string().save(&mut outline)?;
-        let mut running =
-            Self { plan, scans, schema, rows, number, outline: Vec::new(), memory_bytes };
+        let mut running = Self {
+            plan,
+            scans,
+            schema,
+            rows,
+            number,
+            outline: Vec::new(),
+            memory_bytes,
+            has_horizon: false,
+        };
         running.parts(|part| part.save(&mut outline))?;
         Ok(Self { outline, ..running })
     }
@@ -119,6 +129,10 @@ impl Machine for Running {
         self.parts(|part| part.load(&mut saved))?;
         let all = self.rows.all()?.into_iter();
         Ok(all.map(|(ids, rows)| Change { removed: Vec::new(), ids, rows }).collect())
+    }
+
+    fn counts_cycles(&self) -> bool {
+        self.has_horizon
     }
 
     fn late_rows(&self) -> u64 {

@@ -47,7 +47,9 @@ impl Planner for Views {
             let source = Source { subject: subject.clone(), ..find(subject)? };
             Ok(sources.push_mut(source).definition.schema.arrow().clone())
         })?;
-        let mut lowering = Lowering::new(&sources, Options::new(&select.options)?);
+        let options = Options::new(&select.options)?;
+        let has_horizon = options.horizon.is_some() || options.horizon_rows.is_some();
+        let mut lowering = Lowering::new(&sources, options);
         let plan = lowering.lower(&select.plan)?;
         let scans = lowering.finish()?;
 
@@ -60,10 +62,9 @@ impl Planner for Views {
             true => Work::Map(Box::new(Mapped::new(plan, scans, &schema))),
             false => {
                 let (shape, output) = (plan.shape, schema.arrow().clone());
-                Work::Machine(
-                    shape,
-                    Box::new(Running::new(plan, scans, output, self.memory_bytes)?),
-                )
+                let mut running = Running::new(plan, scans, output, self.memory_bytes)?;
+                running.has_horizon = has_horizon;
+                Work::Machine(shape, Box::new(running))
             }
         };
         let sources = sources.into_iter().map(|source| source.subject).collect();
