@@ -171,6 +171,7 @@ impl Mesh {
         let mut map = self.map.subscribe();
         let carried = async {
             let _taken = seat.taken.lock().await;
+            tracing::info!("linked to {}", card.alias);
             carry::carry(self, link, &card, &seat).await
         };
         let Err(why) = tokio::select! {

@@ -1,6 +1,7 @@
 //! The `tabletide` command, run as its users run it.
 
 mod groups;
+mod links;
 mod manage;
 mod manual;
 mod publish;

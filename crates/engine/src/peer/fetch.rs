@@ -95,13 +95,17 @@ pub(super) fn serve(session: Session) -> (mpsc::Sender<Word>, Cargoes) {
             return None;
         };
         let (rows, reached) = match read(&session, subject, identity, offsets).await {
+            // This server is stopping. That ends the link, and the peer asks again on the next.
+            Err(error) if error.code() == Code::Unavailable => {
+                return Some((stream::iter(vec![Err(error)]), (session, waiting)));
+            }
             Ok(Fetched { deliveries, reached }) => (deliveries, Ok(reached)),
             Err(error) if error.code() == Code::TableChanged => (Vec::new(), Err(error)),
             Err(error) => (Vec::new(), Err(error!(Failed, "{}", error.message()))),
         };
         let rows = rows.into_iter().map(|delivery| Cargo::Rows(FETCHED, delivery));
         let answer = rows.chain([Cargo::Word(Word::Fetched { number, reached })]);
-        Some((stream::iter(answer.map(Ok)), (session, waiting)))
+        Some((stream::iter(Vec::from_iter(answer.map(Ok))), (session, waiting)))
     });
     (fetches, answers.flatten().boxed())
 }

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tabletide_model::{LinkInfo, Result, Subject, Word, error};
 use tokio::sync::mpsc;
@@ -14,6 +15,9 @@ use super::{Exchange, Incoming, Outgoing, fetch};
 use crate::engine::Shared;
 use crate::subscribe::{Follower, Interest};
 use crate::{Engine, Session};
+
+/// Projects that one link may have carried. It is then cut, which lets go of those not in use.
+const PROJECTS: usize = 1 << 16;
 
 /// The server at the other end of a link.
 #[derive(Clone, Debug)]
@@ -107,6 +111,11 @@ impl Linked {
         let projects = projects.as_mut().ok_or_else(|| error!(Closed, "the link is down"))?;
         if let Some(joined) = projects.get(project) {
             return Ok(joined.clone());
+        }
+        if projects.len() >= PROJECTS {
+            let full = error!(Limit, "a link may carry {PROJECTS} projects");
+            let _ = self.sources.send((project.clone(), stream::iter([Err(full.clone())]).boxed()));
+            return Err(full);
         }
         let name = format!("link to {}", self.peer.alias);
         let session = Session::new(self.shared.clone(), project, &name, "link")?;

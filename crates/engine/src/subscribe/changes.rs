@@ -103,7 +103,7 @@ impl Changes {
             }
             match cursor.step().await? {
                 Step::CaughtUp => return Ok(None),
-                Step::Gap(_) if self.conflate => self.begin_snapshot(),
+                Step::Gap(_) if self.conflate || self.tied.0.is_link() => self.begin_snapshot(),
                 Step::Gap(_) => return Err(too_slow(&self.tied.0.table)),
                 Step::Rows(chunks, ..) => self.cycles = chunks,
             }

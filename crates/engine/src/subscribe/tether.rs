@@ -144,6 +144,11 @@ impl Tether {
         }
     }
 
+    /// Whether the subscriber is a peer, which is never cut off: others wait behind it.
+    pub(super) fn is_link(&self) -> bool {
+        self.live.is_link.load(Ordering::Relaxed)
+    }
+
     /// Fails if it has been ended from outside.
     pub(crate) fn check(&self) -> Result<()> {
         self.live.ended.get().map_or(Ok(()), |why| Err(why.clone()))
