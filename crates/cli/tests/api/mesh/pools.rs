@@ -128,3 +128,30 @@ fn a_pool_works_under_a_servers_subscription() {
     assert_eq!(share(&a, 0..30, Balance::RoundRobin), 30);
     assert_eq!(pool.each_mut().map(|member| drained(&[&a], member).len()), [10; 3]);
 }
+
+#[test]
+fn a_sender_outruns_what_members_may_hold() {
+    let net = Net::new(2);
+    let [a, b] = net.clients();
+    let members = [(); 2].map(|()| listen(&b, "jobs/*"));
+    let done = std::sync::Mutex::new(Vec::new());
+    std::thread::scope(|scope| {
+        let closers = members.each_ref().map(Subscription::closer);
+        for member in members {
+            let note = |delivery| done.lock().unwrap().extend(ids(&delivery));
+            scope.spawn(move || member.map(Result::unwrap).for_each(note));
+        }
+        let (sender, text) = (a.sender().unwrap(), "x".repeat(8 << 10));
+        let schema = "id int64, text string".parse().unwrap();
+        for id in 0..10_000i64 {
+            let (subject, row) = (format!("jobs/{}", id % 100), [id.into(), text.as_str().into()]);
+            sender.send_row(&subject, &schema, &row, Some(Balance::RoundRobin)).unwrap();
+        }
+        assert_eq!(sender.flush().unwrap().received, 10_000);
+        wait_until("all the jobs", || done.lock().unwrap().len() >= 10_000);
+        closers.iter().for_each(|closer| drop(closer.close()));
+    });
+    let mut done = done.into_inner().unwrap();
+    done.sort();
+    assert_eq!(done, span(0..10_000));
+}

@@ -231,3 +231,21 @@ fn blink_tables_and_views_cross_too() {
     assert_eq!(offsets(&mut odd, 2), [9, 11]);
     reach([10, 11]);
 }
+
+#[test]
+fn many_tables_catch_up_under_one_pattern() {
+    let net = Net::new(2);
+    let [a, b] = net.clients();
+    let each = |work: &dyn Fn(&str, i64)| (0..500).for_each(|n| work(&format!("t/{n}"), n));
+    each(&|name, n| {
+        a.create_table(name, numbers().storage(Storage::Memory)).unwrap();
+        add(&a, name, n..n + 1);
+    });
+    let mut all = follow(&b, "t/*", earliest());
+    net.split();
+    each(&|name, n| add(&a, name, 500 + n..501 + n));
+    net.mend();
+    let mut got = gather(&mut all, 1000, ids);
+    got.sort_by_key(|id| id % 500);
+    assert_eq!(got, Vec::from_iter((0..500).flat_map(|n| [n, 500 + n])));
+}
