@@ -43,11 +43,12 @@ def test_a_query_with_no_rows_gives_its_schema(cursor):
     assert (empty.num_rows, empty.column_names) == (0, ["sym", "Price"])
 
 
-def test_views_are_made_and_dropped_without_a_fetch(cursor):
+def test_views_are_made_and_dropped_without_a_fetch(connection, cursor):
     cursor.execute("create view dear as select Price from trades where Price > 2")
     assert rows(cursor, "select * from dear where Price > ? and Price < ?", (1, 3)) == [(2.5,)]
-    cursor.adbc_statement.set_sql_query("drop view dear")
-    cursor.adbc_statement.execute_update()
+    with connection.cursor() as other:
+        other.adbc_statement.set_sql_query("drop view dear")
+        other.adbc_statement.execute_update()
     assert rows(cursor, "select name from system.tables") == [("/trades",)]
 
 
