@@ -13,7 +13,7 @@ use tabletide_model::batch::{Cells, Symbols};
 use tabletide_model::{Change, Result};
 
 /// A dictionary starts again beyond this size, so that endless distinct symbols use bounded memory.
-const RESTART_BYTES: usize = 8 << 20;
+pub(crate) const RESTART_BYTES: usize = 8 << 20;
 
 /// A batch without its schema, which only the plan needs to know.
 #[derive(Clone)]
@@ -89,7 +89,7 @@ impl Rows {
     }
 }
 
-fn bytes(column: &dyn Array) -> usize {
+pub(crate) fn bytes(column: &dyn Array) -> usize {
     if let Some(symbols) = column.as_dictionary_opt::<Int32Type>() {
         // A dictionary with more symbols than rows is surely shared with other batches.
         let text = symbols.values();

@@ -85,12 +85,19 @@ impl fmt::Display for Column {
 ///
 /// Columns are only ever added at the end, so a column's position is its stable id, and the
 /// number of columns is the schema's version.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<Column>", into = "Vec<Column>")]
 pub struct Schema {
     columns: Arc<[Column]>,
     symbols: Arc<[usize]>,
     arrow: SchemaRef,
+}
+
+impl PartialEq for Schema {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.columns, &other.columns) || self.columns == other.columns
+    }
 }
 
 impl Schema {

@@ -34,12 +34,14 @@ impl Subject {
     pub fn check(name: &str) -> Result<()> {
         let relative = name.strip_prefix('/').unwrap_or(name);
         // A sender checks every message's subject, so the usual kind takes one pass.
-        let plain = |last: u8, byte: u8| {
-            let word = byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
-            (word || (byte == b'/' && last != b'/')).then_some(byte)
+        let plain = |(is_plain, last): (bool, u8), byte: u8| {
+            let word = byte.is_ascii_alphanumeric() | (byte == b'_') | (byte == b'-');
+            (is_plain & (word | ((byte == b'/') & (last != b'/'))), byte)
         };
         let short = relative.len() <= 2 * limits::SUBJECT_COMPONENTS;
-        if short && relative.bytes().try_fold(b'/', plain).is_some_and(|last| last != b'/') {
+        if short
+            && matches!(relative.bytes().fold((true, b'/'), plain), (true, last) if last != b'/')
+        {
             return Ok(());
         }
         let (bytes, components) = (limits::NAME_BYTES, limits::SUBJECT_COMPONENTS);

@@ -47,6 +47,8 @@ fn the_page_on_sql_works() {
 fn the_pages_on_subjects_and_groups_work() {
     let printed = follow(include_str!("../../../../docs/subjects.md"));
     assert!(printed.contains("/md/lse/trades,WAVE,20.25\n"), "{printed}");
+    let printed = follow(include_str!("../../../../docs/following.md"));
+    assert!(printed.contains("A,1.5\n"), "{printed}");
     let printed = follow(include_str!("../../../../docs/groups.md"));
     assert!(printed.starts_with("id,account\n1,a\n2,b\n"), "{printed}");
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, RecordBatch, StringArray};
 use arrow_buffer::Buffer;
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, SchemaRef};
 use tabletide_model::{Bundle, Identity, Kind, Label, Lease, Result, Subject, TIME_SUBJECT};
 use tabletide_wire::{BundleDecoder, BundleHead};
 
@@ -22,6 +22,7 @@ pub(super) struct Messages {
     schemas: Option<(SchemaRef, SchemaRef)>,
     /// By code, for this generation of the dictionary.
     subjects: (u64, Vec<Option<Arc<Subject>>>),
+    symbols: Singles,
     open: Option<Open>,
     /// Whether any has come but the server's time.
     pub(super) any_came: bool,
@@ -35,6 +36,40 @@ struct Open {
     rows: RecordBatch,
     label: Label,
     next: usize,
+}
+
+/// For each column, an array of one row for each symbol that has come. Sharing one costs far less
+/// than slicing a dictionary array, and keeps no bundle in memory.
+#[derive(Default)]
+struct Singles(Vec<Vec<Option<ArrayRef>>>);
+
+impl Singles {
+    /// Of one column.
+    const MOST: usize = 1 << 14;
+
+    #[inline]
+    fn row(&mut self, rows: &RecordBatch, row: usize) -> RecordBatch {
+        self.0.resize(rows.num_columns(), Vec::new());
+        let cell = |(column, known): (&ArrayRef, &mut Vec<Option<ArrayRef>>)| {
+            let is_symbol = matches!(column.data_type(), DataType::Dictionary(..));
+            let symbols = is_symbol.then(|| column.as_dictionary::<Int32Type>());
+            let code =
+                symbols.and_then(|symbols| symbols.key(row)).filter(|&code| code < Self::MOST);
+            let Some((symbols, code)) = symbols.zip(code) else { return column.slice(row, 1) };
+            if known.len() <= code {
+                known.resize(code + 1, None);
+            }
+            let single = || {
+                let text = StringArray::from(vec![symbols.values().as_string::<i32>().value(code)]);
+                Arc::new(DictionaryArray::new(Int32Array::from(vec![0]), Arc::new(text)))
+                    as ArrayRef
+            };
+            known[code].get_or_insert_with(single).clone()
+        };
+        let columns = rows.columns().iter().zip(&mut self.0).map(cell).collect();
+        // SAFETY: each column has one row, and the type of the column that it stands for.
+        unsafe { RecordBatch::new_unchecked(rows.schema(), columns, 1) }
+    }
 }
 
 impl Messages {
@@ -59,9 +94,13 @@ impl Messages {
         }
         let own =
             self.schemas.take().filter(|known| Arc::ptr_eq(&known.0, &whole)).map(|known| known.1);
+        let is_new = own.is_none();
         let own = own.unwrap_or_else(|| arrow_schema::Schema::new(&whole.fields()[1..]).into());
         self.schemas = Some((whole, own.clone()));
         let generation = batch.dictionaries().generation();
+        if is_new || self.subjects.0 != generation {
+            self.symbols = Singles::default();
+        }
         if self.subjects.0 != generation {
             self.subjects = (generation, Vec::new());
         }
@@ -69,6 +108,10 @@ impl Messages {
         self.open =
             Some(Open { subjects, rows: RecordBatch::try_new(own, columns)?, label, next: 0 });
         Ok(())
+    }
+
+    pub(super) fn has_more(&self) -> bool {
+        self.open.is_some()
     }
 
     /// The next message, or with `gather` all that came together.
@@ -97,7 +140,7 @@ impl Messages {
         let delivery = Delivery {
             subject,
             action: None,
-            data: if all { rows.clone() } else { rows.slice(row, 1) },
+            data: if all { rows.clone() } else { self.symbols.row(rows, row) },
             offsets: Offsets::None,
             ids: None,
             times: None,

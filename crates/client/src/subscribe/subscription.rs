@@ -1,7 +1,7 @@
 //! A subscription that its owner polls.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use tabletide_model::{
@@ -229,7 +229,10 @@ impl Subscription {
     /// after [`Code::Interrupted`]. Any other error is the end; [`Code::Closed`] is a clean one, at
     /// the stop or by an unsubscribe.
     pub fn poll(&mut self, timeout: Duration) -> Result<Option<Delivery>> {
-        self.receive(Instant::now().checked_add(timeout))
+        // Reading the clock would be a tenth of the cost of a message that has come already.
+        static PAST: LazyLock<Instant> = LazyLock::new(Instant::now);
+        let is_here = self.feed.messages.has_more();
+        self.receive(if is_here { Some(*PAST) } else { Instant::now().checked_add(timeout) })
     }
 
     /// The next delivery, for a reader that needs every row up to its stop: any earlier end is an

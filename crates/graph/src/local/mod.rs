@@ -16,6 +16,7 @@ mod publisher;
 mod queue;
 mod remote;
 mod table;
+mod tray;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

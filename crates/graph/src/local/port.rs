@@ -3,12 +3,14 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use datafusion::arrow::array::ArrayRef;
 use parking_lot::Mutex;
 use tabletide_model::{Error, Result, Schema, error};
 
 use super::queue::{Item, State};
+use super::tray::{TRAY_BYTES, Tray};
 use super::{TablePublisher, UpdateGraph, contained};
-use crate::rows::Joiner;
+use crate::rows::{self, Joiner};
 
 pub(super) type OnFlush = Arc<dyn Fn(&TablePublisher) -> Result<()> + Send + Sync>;
 pub(super) type OnShutdown = Box<dyn FnOnce() + Send>;
@@ -19,6 +21,8 @@ pub(super) struct Port {
     pub(super) schema: Schema,
     pub(super) graph: UpdateGraph,
     pub(super) joiner: Mutex<Joiner>,
+    /// It is locked only under the queue's lock.
+    tray: Option<Arc<Mutex<Tray>>>,
     /// Why it takes no more rows. It is set under the queue's lock, so none comes after.
     ended: OnceLock<Error>,
     callbacks: Mutex<(Option<OnFlush>, Option<OnShutdown>)>,
@@ -29,12 +33,14 @@ impl Port {
         name: &str,
         schema: Schema,
         graph: UpdateGraph,
+        tray: Option<Tray>,
         callbacks: (Option<OnFlush>, Option<OnShutdown>),
     ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, ended) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), OnceLock::new());
         let (joiner, callbacks) = (Mutex::default(), callbacks.into());
-        Arc::new(Self { id, name: name.into(), schema, graph, joiner, ended, callbacks })
+        let tray = tray.map(|tray| Arc::new(Mutex::new(tray)));
+        Arc::new(Self { id, name: name.into(), schema, graph, joiner, tray, ended, callbacks })
     }
 
     pub(super) fn is_alive(&self) -> bool {
@@ -64,7 +70,33 @@ impl Port {
             queue.wait(&mut state)?;
             self.check_alive(&state)?;
         }
-        queue.push(&mut state, self.id, items);
+        self.push(&mut state, items);
+        Ok(true)
+    }
+
+    fn push(&self, state: &mut State, items: impl IntoIterator<Item = Item>) {
+        let earlier = self.tray.as_ref().and_then(|tray| Item::from_tray(&mut tray.lock()));
+        self.graph.queue().push(state, self.id, earlier.into_iter().chain(items));
+    }
+
+    /// Copies columns of the table's types into its tray, if they are small and there is room.
+    pub(super) fn copy(&self, columns: &[ArrayRef]) -> Result<bool> {
+        let bytes: usize = columns.iter().map(|column| 1 + rows::bytes(column)).sum();
+        let Some(shared) = self.tray.as_ref().filter(|_| bytes < TRAY_BYTES) else {
+            return Ok(false);
+        };
+        let queue = self.graph.queue();
+        let state = &mut *queue.lock();
+        self.check_alive(state)?;
+        if !queue.reserve(state, bytes, self.graph.is_manual())? {
+            return Ok(false);
+        }
+        let tray = &mut *shared.lock();
+        if tray.fill(columns, bytes)? {
+            queue.push(state, self.id, Item::from_tray(tray));
+        } else if !std::mem::replace(&mut tray.is_listed, true) {
+            queue.list(state, self.id, shared.clone());
+        }
         Ok(true)
     }
 
@@ -73,7 +105,7 @@ impl Port {
         let (queue, name) = (self.graph.queue(), &self.name);
         let mut state = queue.lock();
         if self.ended.set(error!(Closed, "{name:?} has failed: {}", failure.message())).is_ok() {
-            queue.push(&mut state, self.id, [Item::Failure(failure)]);
+            self.push(&mut state, [Item::Failure(failure)]);
         }
     }
 

@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use tabletide_model::convert::conform;
+use tabletide_model::convert::{conform, needs_nothing};
 use tabletide_model::{Error, Result, Schema, Shape, ensure};
 
 use super::node::Node;
 use super::port::{OnFlush, OnShutdown, Port};
 use super::queue::Item;
+use super::tray::Tray;
 use super::{Table, UpdateGraph};
 use crate::rows::Rows;
+
+/// An add of fewer rows is copied.
+const FEW_ROWS: usize = 1024;
 
 /// The optional parameters of [`table_publisher`].
 pub struct PublisherOptions {
@@ -60,7 +64,8 @@ pub fn table_publisher(
     let PublisherOptions { on_flush, on_shutdown, graph, chunk_size } = options;
     ensure!(chunk_size > 0, Invalid, "chunk_size must be at least one row");
     let graph = graph.map_or_else(UpdateGraph::default_graph, Ok)?;
-    let port = Port::new(name, schema, graph, (on_flush, on_shutdown));
+    let tray = Tray::new(&schema, chunk_size);
+    let port = Port::new(name, schema, graph, tray, (on_flush, on_shutdown));
     Ok((
         Table(Node::source(port.clone(), Shape::Blink, chunk_size, Vec::new())?),
         TablePublisher(port),
@@ -99,7 +104,21 @@ impl TablePublisher {
     /// Queues rows, which all come in one cycle. They need every column of the table, in any order,
     /// and others are ignored. It waits if cycles have fallen behind.
     pub fn add(&self, rows: &RecordBatch) -> Result<()> {
-        self.add_prepared(&self.prepare(std::slice::from_ref(rows))?)
+        match self.offer_few(rows)? {
+            true => Ok(()),
+            false => self.add_prepared(&self.prepare(std::slice::from_ref(rows))?),
+        }
+    }
+
+    /// Queues a copy of rows if they are few and that needs no wait, and says whether it did.
+    pub fn offer_few(&self, rows: &RecordBatch) -> Result<bool> {
+        if !(1..FEW_ROWS).contains(&rows.num_rows()) {
+            Ok(false)
+        } else if needs_nothing(rows, self.schema()) {
+            self.0.copy(rows.columns())
+        } else {
+            self.0.copy(&self.columns(rows)?)
+        }
     }
 
     /// As [`add`](Self::add), for the rows that a table has now.

@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tabletide_client::interrupt;
 use tabletide_model::{Change, Error, Result, ensure, error};
 
+use super::tray::Tray;
 use crate::rows::Rows;
 
 /// The longest that a wait goes without seeing whether it has been interrupted.
@@ -37,6 +38,8 @@ pub(super) struct Queue {
 pub(super) struct State {
     /// Each with its source's id. One list for all keeps the order of adds to different sources.
     items: Vec<(u64, Item)>,
+    /// Those that may have rows, which come after their source's items.
+    trays: Vec<(u64, Arc<Mutex<Tray>>)>,
     bytes: usize,
     /// Those of `bytes` that came from callers that cannot wait. They have an allowance of their
     /// own, so that other threads cannot leave them without room.
@@ -62,7 +65,17 @@ impl Drop for Hold {
     }
 }
 
+impl Item {
+    pub(super) fn from_tray(tray: &mut Tray) -> Option<Self> {
+        tray.empty().map(|rows| rows.map_or_else(Self::Failure, Self::Rows))
+    }
+}
+
 impl State {
+    fn is_empty(&self) -> bool {
+        self.items.is_empty() && self.trays.is_empty()
+    }
+
     fn is_my_turn(&self) -> bool {
         self.turns.front().is_some_and(|first| *first == thread::current().id())
     }
@@ -136,23 +149,34 @@ impl Queue {
         source: u64,
         items: impl IntoIterator<Item = Item>,
     ) {
-        if state.items.is_empty() {
+        if state.is_empty() {
             self.filled.notify_one();
         }
         state.items.extend(items.into_iter().map(|item| (source, item)));
+    }
+
+    pub(super) fn list(&self, state: &mut State, source: u64, tray: Arc<Mutex<Tray>>) {
+        self.push(state, source, None);
+        state.trays.push((source, tray));
     }
 
     pub(super) fn take(&self) -> Vec<(u64, Item)> {
         let mut state = self.lock();
         (state.bytes, state.urgent_bytes) = (0, 0);
         self.freed.notify_all();
-        std::mem::take(&mut state.items)
+        let mut items = std::mem::take(&mut state.items);
+        for (source, tray) in state.trays.drain(..) {
+            let tray = &mut *tray.lock();
+            tray.is_listed = false;
+            items.extend(Item::from_tray(tray).map(|item| (source, item)));
+        }
+        items
     }
 
     /// Waits for rows, for at most `patience`. Returns whether the graph is still running.
     pub(super) fn wait_for_rows(&self, patience: Duration) -> bool {
         let mut state = self.lock();
-        let idle = |state: &mut State| state.items.is_empty() && !state.stopped;
+        let idle = |state: &mut State| state.is_empty() && !state.stopped;
         self.filled.wait_while_for(&mut state, idle, patience);
         !state.stopped
     }
@@ -162,6 +186,6 @@ impl Queue {
         let mut state = self.lock();
         state.stopped = true;
         self.filled.notify_one();
-        !state.items.is_empty()
+        !state.is_empty()
     }
 }

@@ -100,8 +100,13 @@ impl UpdateGraph {
         let released = subscription.closer();
         let mut reader = Reader { subscription, reset: false, changes: Vec::new(), bytes: 0 };
         let first = if shape == Shape::Blink { Vec::new() } else { reader.catch_up(end)? };
-        let port =
-            Port::new(table, schema, self.clone(), (None, Some(Box::new(move || released.stop()))));
+        let port = Port::new(
+            table,
+            schema,
+            self.clone(),
+            None,
+            (None, Some(Box::new(move || released.stop()))),
+        );
         let node = Node::source(port.clone(), shape, CHUNK_ROWS, first)?;
         let started =
             std::thread::Builder::new().name("source".into()).spawn(move || reader.follow(&port));

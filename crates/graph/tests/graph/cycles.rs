@@ -8,7 +8,7 @@ use tabletide_graph::{
 };
 use tabletide_model::{Code, error};
 
-use crate::rig::{blink, lines, rows, shown};
+use crate::rig::{COLUMNS, Feed, blink, lines, rows, shown};
 
 const KV: &str = "k string, v int32";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -212,4 +212,27 @@ fn an_append_only_table_keeps_thousands_of_cycles_in_order() {
     }
     assert_eq!(shown(&log), wanted);
     assert!(log.to_arrow().unwrap().len() < 1100);
+}
+
+#[test]
+fn adds_that_are_copied_and_adds_that_are_not_keep_their_values_and_order() {
+    let (graph, mut feed, mut added) = (UpdateGraph::manual(), Feed::new(7), Vec::new());
+    let but_lists = COLUMNS.rsplit_once(',').unwrap().0;
+    let options = PublisherOptions::default().graph(&graph).chunk_size(20);
+    let (table, publisher) = table_publisher("t", but_lists.parse().unwrap(), options).unwrap();
+    let all = table.to_append_only().unwrap();
+    for _ in 0..500 {
+        let batch = feed.batch().project(&Vec::from_iter(0..9)).unwrap();
+        let start = feed.rng.usize(..=batch.num_rows());
+        added.push(batch.slice(start, batch.num_rows() - start));
+        let last = &added[added.len() - 1..];
+        match feed.rng.u8(..10) {
+            0 => publisher.add_prepared(&publisher.prepare(last).unwrap()),
+            1 => publisher.add(&last[0]).and_then(|()| graph.step()),
+            _ => publisher.add(&last[0]),
+        }
+        .unwrap();
+    }
+    graph.step().unwrap();
+    assert_eq!(shown(&all), lines(&added));
 }

@@ -37,18 +37,27 @@ pub fn to_type(array: &ArrayRef, to: &ColumnType, zone: Option<&str>) -> Result<
     Ok(array)
 }
 
-/// Matches the columns of `data` to `schema` by name, and gives each its column's type.
-pub fn conform(data: &RecordBatch, schema: &Schema, zone: Option<&str>) -> Result<Vec<ArrayRef>> {
-    let (fields, columns) = (data.schema_ref().fields(), schema.columns());
-    let pairs = || fields.iter().zip(columns);
-    let in_order = fields.len() == columns.len() && pairs().all(|(f, c)| *f.name() == c.name);
-    let needs_nothing = |((field, column), array): ((&FieldRef, &Column), &ArrayRef)| {
+fn is_in_order(data: &RecordBatch, schema: &Schema) -> bool {
+    let names = data.schema_ref().fields().iter().map(|field| field.name());
+    names.eq(schema.columns().iter().map(|column| &column.name))
+}
+
+/// Whether [`conform`] would give the columns of `data` as they are, with nothing to check.
+pub fn needs_nothing(data: &RecordBatch, schema: &Schema) -> bool {
+    let each = data.schema_ref().fields().iter().zip(schema.columns()).zip(data.columns());
+    let is_so = |((field, column), array): ((&FieldRef, &Column), &ArrayRef)| {
         is_ready(field.data_type(), array, &column.column_type) && !is_bounded(&column.column_type)
     };
-    if in_order && pairs().zip(data.columns()).all(needs_nothing) {
+    is_in_order(data, schema) && each.into_iter().all(is_so)
+}
+
+/// Matches the columns of `data` to `schema` by name, and gives each its column's type.
+pub fn conform(data: &RecordBatch, schema: &Schema, zone: Option<&str>) -> Result<Vec<ArrayRef>> {
+    if needs_nothing(data, schema) {
         return Ok(data.columns().to_vec());
     }
-    let sources = if in_order { None } else { Some(sources(data, schema)?) };
+    let columns = schema.columns();
+    let sources = if is_in_order(data, schema) { None } else { Some(sources(data, schema)?) };
     let mut arrays = Vec::with_capacity(columns.len());
     for (position, column) in columns.iter().enumerate() {
         arrays.push(match sources.as_ref().map_or(Some(position), |sources| sources[position]) {

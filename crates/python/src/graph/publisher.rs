@@ -1,5 +1,6 @@
 //! The table publisher. An add that need not wait keeps the interpreter's lock.
 
+use parking_lot::Mutex;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
@@ -17,9 +18,27 @@ use crate::wait::wait;
 use crate::{options, row};
 
 #[pyclass(frozen, module = "tabletide._native")]
-pub(crate) struct Publisher(Held<TablePublisher>);
+pub(crate) struct Publisher(Held<TablePublisher>, Mutex<Option<Lists>>);
+
+/// Kept from one add to the next, so that symbols keep their codes.
+type Lists = (RowBuilder, Packer);
 
 impl Publisher {
+    fn new(publisher: TablePublisher) -> Self {
+        Self(Held::new(publisher), Mutex::default())
+    }
+
+    /// The rows are copied, since the caller may go on to change a NumPy array behind them.
+    fn add(&self, py: Python, batches: &[RecordBatch]) -> PyResult<()> {
+        let publisher = self.get(py)?;
+        if let [only] = batches
+            && publisher.offer_few(only).or_raise(py)?
+        {
+            return Ok(());
+        }
+        self.send(py, &publisher.prepare(batches).and_then(Prepared::copied).or_raise(py)?)
+    }
+
     fn get(&self, py: Python) -> PyResult<&TablePublisher> {
         self.0.get().or_raise(py)
     }
@@ -50,14 +69,14 @@ impl Publisher {
         let mut options = PublisherOptions::default().chunk_size(chunk_size);
         if let Some(on_flush) = on_flush {
             options = options.on_flush(move |publisher| {
-                call_back(&on_flush, |py| Self(Held::new(publisher.clone())).into_py_any(py))
+                call_back(&on_flush, |py| Self::new(publisher.clone()).into_py_any(py))
             });
         }
         if let Some(on_shutdown) = on_shutdown {
             options = options.on_shutdown(move || _ = call_back(&on_shutdown, |py| Ok(py.None())));
         }
         let made = wait(py, || table_publisher(name, schema, options.graph(graph.0.get()?)));
-        made.map(|(table, publisher)| (table.into(), Self(Held::new(publisher))))
+        made.map(|(table, publisher)| (table.into(), Self::new(publisher)))
     }
 
     fn columns(&self, py: Python) -> PyResult<Columns> {
@@ -68,17 +87,17 @@ impl Publisher {
         self.send(py, &*table.prepared(py, self.get(py)?)?)
     }
 
-    /// The rows are copied, since the caller may go on to change a NumPy array behind them.
     fn add_arrow(&self, py: Python, data: Vec<Capsules>) -> PyResult<()> {
-        let chunks = Chunks::import(data)?;
-        self.send(py, &self.get(py)?.prepare(&chunks.0).and_then(Prepared::copied).or_raise(py)?)
+        self.add(py, &Chunks::import(data)?.0)
     }
 
     /// Adds lists of built-in values that all fit, and otherwise returns false.
     fn add_lists(&self, py: Python, data: &Bound<PyDict>) -> PyResult<bool> {
-        let publisher = self.get(py)?;
-        let Some(Ok(rows)) = from_lists(data, publisher.schema()) else { return Ok(false) };
-        self.send(py, &publisher.prepare(&[rows]).or_raise(py)?).map(|()| true)
+        let (schema, kept) = (self.get(py)?.schema(), self.1.lock().take());
+        let mut lists = kept.unwrap_or_else(|| (RowBuilder::new(schema, None), Packer::default()));
+        let Some(Ok(rows)) = from_lists(data, schema, &mut lists) else { return Ok(false) };
+        *self.1.lock() = Some(lists);
+        self.add(py, &[rows]).map(|()| true)
     }
 
     fn is_alive(&self) -> bool {
@@ -94,19 +113,22 @@ impl Publisher {
     }
 }
 
-fn from_lists(data: &Bound<PyDict>, schema: &Schema) -> Option<Result<RecordBatch>> {
+fn from_lists(
+    data: &Bound<PyDict>,
+    schema: &Schema,
+    (rows, packer): &mut Lists,
+) -> Option<Result<RecordBatch>> {
     let columns = schema.columns();
     let list = |name: &str| data.get_item(name).ok()??.cast_into_exact::<PyList>().ok();
     let lists = columns.iter().map(|column| list(&column.name)).collect::<Option<Vec<_>>>()?;
     let len = Some(lists[0].len()).filter(|&len| lists.iter().all(|list| list.len() == len))?;
-    let (mut rows, mut packer) = (RowBuilder::new(schema, None), Packer::default());
     for nth in 0..len {
         let values =
             lists.iter().map(|list| list.get_item(nth).ok()).collect::<Option<Vec<_>>>()?;
         let cells = values.iter().zip(columns);
         let cells =
             cells.map(|(value, column)| row::plain(value.as_borrowed(), &column.column_type));
-        rows.push(&cells.collect::<Option<Vec<_>>>()?, &mut packer).ok()?;
+        rows.push(&cells.collect::<Option<Vec<_>>>()?, packer).ok()?;
     }
-    Some(rows.finish(&mut packer).and_then(|batch| batch.to_arrow(schema)))
+    Some(rows.finish(packer).and_then(|batch| batch.to_arrow(schema)))
 }

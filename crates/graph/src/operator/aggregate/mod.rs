@@ -37,7 +37,7 @@ pub(crate) struct Aggregate {
 
     keys: Keys,
     key_values: Vec<Slots>,
-    /// How many rows each group has.
+    /// How many rows each group has, unless nothing needs that.
     sizes: Vec<i64>,
     /// The id of each group's row, once it has been given out.
     ids: Vec<Option<u64>>,
@@ -102,6 +102,9 @@ impl Aggregate {
                 self.found(rows, &new, start)?;
             }
             grow(&mut self.touched, self.keys.len());
+            if touched.len() == self.keys.len() {
+                continue;
+            }
             let is_touched = &mut self.touched[..];
             for &group in &self.groups[start..] {
                 if !is_touched[group as usize] {
@@ -131,7 +134,10 @@ impl Aggregate {
         Ok(())
     }
 
-    fn update(&mut self, input: &Delta) -> Result<()> {
+    /// The rows are of so many `distinct` groups.
+    fn update(&mut self, input: &Delta, distinct: usize) -> Result<()> {
+        let is_pick = |output: &Output| matches!(output, Output::Pick(..));
+        let needs_sizes = self.retracts || !self.outputs.iter().all(is_pick);
         let mut rest = &self.groups[..];
         let [removed, added] = [&input.removed, &input.added].map(|all| {
             let groups = all.iter().map(|rows| rest.split_off(..rows.len).unwrap_or_default());
@@ -140,11 +146,17 @@ impl Aggregate {
         for (batches, sign) in [(&removed, -1), (&added, 1)] {
             for &(rows, groups) in batches {
                 let sizes = &mut self.sizes[..];
-                groups.iter().for_each(|&group| sizes[group as usize] += sign);
+                match groups {
+                    _ if !needs_sizes => {}
+                    [only, ..] if distinct == 1 => sizes[*only as usize] += sign * rows.len as i64,
+                    _ => groups.iter().for_each(|&group| sizes[group as usize] += sign),
+                }
                 self.totals.iter_mut().try_for_each(|total| total.update(rows, groups, sign))?;
             }
         }
-        self.picks.iter_mut().try_for_each(|pick| pick.update(&removed, &added, self.keys.len()))
+        self.picks
+            .iter_mut()
+            .try_for_each(|pick| pick.update(&removed, &added, self.keys.len(), distinct))
     }
 
     fn evaluate(&self, groups: &[u32], schema: &SchemaRef) -> Result<Rows> {
@@ -198,13 +210,14 @@ impl Aggregate {
         let (known, born): (Vec<_>, Vec<_>) =
             touched.iter().partition(|&&group| self.ids[group as usize].is_some());
         let old = self.evaluate(&known, schema)?;
-        self.update(input)?;
+        self.update(input, touched.len())?;
         for &group in &born {
             self.ids[group as usize] = Some(self.next_id);
             self.next_id += 1;
         }
         let (new, born) = (self.evaluate(&known, schema)?, self.evaluate(&born, schema)?);
-        let is_gone = |row: usize| !self.always && self.sizes[known[row] as usize] == 0;
+        let is_gone =
+            |row: usize| self.retracts && !self.always && self.sizes[known[row] as usize] == 0;
         let gone = BooleanBuffer::collect_bool(known.len(), is_gone);
         let differs = self.differences(&old, &new)?;
         gone.set_indices().for_each(|row| self.free(known[row]));
@@ -218,8 +231,8 @@ impl Operator for Aggregate {
         let input = inputs.remove(0);
         let Some(bars) = &mut self.bars else { return self.step_open(&input, &schemas.output) };
         let input = input.map(|rows| bars.admit(rows))?.tidy();
-        self.assign(input.added.iter())?;
-        self.update(&input)?;
+        let touched = self.assign(input.added.iter())?;
+        self.update(&input, touched.len())?;
         let closed = self.bars.as_mut().map(Bars::close).unwrap_or_default();
         let rows = self.evaluate(&closed, &schemas.output)?;
         closed.into_iter().for_each(|group| self.free(group));

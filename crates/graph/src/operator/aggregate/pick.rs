@@ -85,10 +85,11 @@ impl Pick {
         removed: &[(&Rows, &[u32])],
         added: &[(&Rows, &[u32])],
         groups: usize,
+        distinct: usize,
     ) -> Result<()> {
         let Self { choice, columns, kept } = self;
         match kept {
-            Kept::Best(best) => best.update(choice, columns, added, groups),
+            Kept::Best(best) => best.update(choice, columns, added, groups, distinct),
             Kept::All(index) => {
                 removed.iter().try_for_each(|&batch| choice.index(index, batch, None))?;
                 added.iter().try_for_each(|&batch| choice.index(index, batch, Some(columns)))
@@ -142,6 +143,7 @@ impl Best {
         columns: &[usize],
         added: &[(&Rows, &[u32])],
         groups: usize,
+        mut undecided: usize,
     ) -> Result<()> {
         self.cycle += 1;
         grow(&mut self.values, columns.len());
@@ -154,6 +156,11 @@ impl Best {
             for (values, &column) in self.values.iter_mut().zip(columns).filter(|_| !won.is_empty())
             {
                 values.set(&won, &take(&rows.columns[column], &winners, None)?)?;
+            }
+            // With no order a group is won once, so the other rows need no look.
+            undecided -= if choice.order.is_empty() { won.len() } else { 0 };
+            if undecided == 0 {
+                break;
             }
         }
         Ok(())
