@@ -420,6 +420,36 @@ class Client(Closing):
         """Ends a push."""
         self._inner.stop_publish_table(host, port, table, action)
 
+    def subscribe_table(
+        self,
+        server: str | None,
+        table: str,
+        action: str | None = None,
+        offset: Start = -1,
+        into: str | None = None,
+        filter: Filter | None = None,
+        reset_offset: bool = False,
+    ) -> str:
+        """Has a table on this server follow one on `server`, and returns the topic.
+
+        `server` is `HOST:PORT`, a name given with `serve --remote`, or empty for this one. The rows
+        go into a table of the same name, or `into`. Each arrives once, through crashes of either.
+        """
+        options = {
+            "action": action,
+            "into": into,
+            "offset": str(offset),
+            "filter": _filters.to_native(filter),
+            "reset_offset": reset_offset,
+        }
+        return self._inner.subscribe_table(server or "", table, options)
+
+    def unsubscribe_table(
+        self, server: str | None, table: str, action: str | None = None, remove_offset: bool = True
+    ) -> None:
+        """Ends that. Without `remove_offset`, subscribing again goes on from where it was."""
+        self._inner.unsubscribe_table(server or "", table, action, remove_offset)
+
     def replay(
         self,
         tables: str | Iterable[str],

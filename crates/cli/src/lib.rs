@@ -17,6 +17,7 @@ mod source_position;
 mod sql;
 mod status;
 mod subscribe;
+mod upstream;
 mod values;
 
 use std::ffi::OsString;
@@ -127,6 +128,10 @@ enum Request {
     PublishTable(push::PublishTable),
     /// End a push
     StopPublishTable(push::Target),
+    /// Have a table on the server follow one on another, with each row exactly once
+    SubscribeTable(upstream::SubscribeTable),
+    /// Stop a table following another
+    UnsubscribeTable(upstream::UnsubscribeTable),
 }
 
 impl Command {
@@ -160,6 +165,8 @@ impl Request {
             Self::Status(report) => report.status(client),
             Self::PublishTable(command) => command.run(client),
             Self::StopPublishTable(target) => target.stop(client),
+            Self::SubscribeTable(command) => command.run(client),
+            Self::UnsubscribeTable(command) => command.run(client),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -29,9 +29,12 @@ pub(crate) struct Serve {
     /// Run the commands in this file at start, as `shell --admin` would. A bad one stops the server
     #[arg(long, value_name = "FILE")]
     command: Option<PathBuf>,
-    /// Allow pushes to this host, besides the caller's own; it can be repeated
+    /// Allow pushes to this host and following its tables, besides the caller's own; it can be repeated
     #[arg(long, value_name = "HOST[:PORT]")]
     allow_push: Vec<Allowed>,
+    /// Name a server whose tables may be followed; it can be repeated
+    #[arg(long, value_name = "NAME=HOST:PORT", value_parser = remote)]
+    remote: Vec<(String, Endpoint)>,
     /// Link to this server, and to all that it is linked to; it can be repeated
     #[arg(long, value_name = "ADDR")]
     link: Vec<Endpoint>,
@@ -56,6 +59,12 @@ pub(crate) struct Serve {
     accept_loss: bool,
 }
 
+fn remote(text: &str) -> Result<(String, Endpoint)> {
+    let (name, address) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).context("give NAME=HOST:PORT")?;
+    Ok((name.into(), address.parse()?))
+}
+
 impl Serve {
     pub(crate) fn run(self, connection: &Connection) -> Result<()> {
         prepare_process();
@@ -64,7 +73,7 @@ impl Serve {
         let listener = Listener::bind(&self.listen)?;
         let mut config =
             Config { alias: self.alias, allow_push: self.allow_push, ..Config::at(&self.data)? };
-        (config.links, config.advertise) = (self.link, self.advertise);
+        (config.links, config.advertise, config.remotes) = (self.link, self.advertise, self.remote);
         let log = &mut config.engine.log;
         log.accept_loss = self.accept_loss;
         log.segment_bytes = self.segment_bytes.map_or(log.segment_bytes, |bytes| bytes.max(4096));

@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 use serde_json::{Value as Json, json};
 use tabletide_client::{
     Client, Definition, FollowerInfo, LinkInfo, Schema, Shape, Status, Storage, Subject,
-    SubscriptionInfo, TableInfo, Value,
+    SubscriptionInfo, TableInfo, UpstreamInfo, Value,
 };
 use tabletide_files::Format;
 use tabletide_model::batch::{Packer, RowBuilder};
@@ -49,6 +49,7 @@ impl Report {
         print_tables(&status.tables)?;
         print_subscriptions(&status.subscriptions)?;
         print_followers(&status.followers)?;
+        print_upstreams(&status.upstreams)?;
         print_links(&status.links)
     }
 }
@@ -63,6 +64,7 @@ pub fn status_json(status: &Status) -> Json {
         "tables": status.tables.iter().map(table_json).collect::<Json>(),
         "subscriptions": status.subscriptions.iter().map(subscription_json).collect::<Json>(),
         "by_pattern": status.followers.iter().map(follower_json).collect::<Json>(),
+        "upstreams": status.upstreams.iter().map(upstream_json).collect::<Json>(),
         "links": status.links,
     })
 }
@@ -116,6 +118,19 @@ fn follower_json(follower: &FollowerInfo) -> Json {
         "patterns": patterns.iter().map(pattern).collect::<Json>(),
         "waiting_bytes": waiting_bytes,
         "unacknowledged": unacknowledged,
+    })
+}
+
+fn upstream_json(info: &UpstreamInfo) -> Json {
+    let UpstreamInfo { upstream, into, active, offset, trouble } = info;
+    json!({
+        "server": upstream.server,
+        "table": upstream.subject,
+        "action": upstream.action,
+        "into": into,
+        "active": active,
+        "offset": offset,
+        "trouble": trouble,
     })
 }
 
@@ -186,6 +201,21 @@ fn print_followers(followers: &[FollowerInfo]) -> Result<()> {
         let [name, peer, waiting, shown] =
             [name, peer, &waiting, &shown].map(|s| s.as_str().into());
         listing.add(&[name, peer, waiting, (*unacknowledged).into(), shown])?;
+    }
+    listing.print_below()
+}
+
+fn print_upstreams(upstreams: &[UpstreamInfo]) -> Result<()> {
+    let mut listing = Listing::new("table string, follows string, offset uint64, state string")?;
+    for UpstreamInfo { upstream, into, active, offset, trouble } in upstreams {
+        let state = if *active { trouble.as_deref().unwrap_or("following") } else { "stopped" };
+        let upstream = upstream.to_string();
+        listing.add(&[
+            into.as_str().into(),
+            upstream.as_str().into(),
+            (*offset).into(),
+            state.into(),
+        ])?;
     }
     listing.print_below()
 }

@@ -36,6 +36,7 @@ mod send;
 mod share;
 mod subscribe;
 mod transport;
+mod upstream;
 
 #[cfg(feature = "archive")]
 pub use archive::{ArchiveOptions, Archived};
@@ -53,6 +54,7 @@ pub use tabletide_model::{
     Ack, Balance, Change, Code, Column, ColumnType, Definition, Endpoint, Error, Filter,
     FollowerInfo, Group, Identity, Kind, LinkInfo, Nanos, OFFSET_COLUMN, Offset, Outcome, Result,
     Retention, Schema, Shape, Start, Status, Stop, Storage, Subject, SubscriptionInfo, TableInfo,
-    Time, Traffic, Unit, Value, ViewInfo,
+    Time, Traffic, Unit, UpstreamInfo, UpstreamName, Value, ViewInfo,
 };
 pub use transport::Transport;
+pub use upstream::UpstreamOptions;

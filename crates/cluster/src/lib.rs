@@ -1,10 +1,11 @@
 //! Links between servers. Each pair of servers has one connection, which carries every project in
 //! both directions. This crate finds the servers, keeps the connections up, and frames what the
-//! engine has to say on them.
+//! engine has to say on them. It also runs the tables that [follow](following) those of other servers.
 
 mod carry;
 mod codec;
 mod dial;
+pub mod following;
 pub mod frames;
 mod map;
 mod mesh;

@@ -11,9 +11,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tabletide_log::Replayed;
 use tabletide_model::{
-    Definition, Identity, Nanos, Offset, Result, Schema, Storage, Subject, TableId, Tree, error,
+    Definition, Identity, Nanos, Offset, Result, Schema, Storage, Subject, TableId, Tree,
+    UpstreamName, error,
 };
 
+use crate::UpstreamState;
 use crate::publish::Writers;
 use crate::subscribe::{ActionKey, Actions, Saved};
 use crate::table::Table;
@@ -31,6 +33,7 @@ pub(crate) struct TableState {
     pub(crate) writers: Writers,
     pub(crate) actions: Actions,
     pub(crate) derivation: Option<Derivation>,
+    pub(crate) upstreams: Vec<UpstreamState>,
     /// When it got its identity.
     pub(crate) made: Nanos,
 }
@@ -53,6 +56,8 @@ pub(crate) enum Note {
     Claim(TableId, String, u64),
     /// A saved position, or its removal.
     Action(TableId, ActionKey, Option<Saved>),
+    /// What a table follows, or its removal.
+    Upstream(TableId, UpstreamName, Option<Box<UpstreamState>>),
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -202,6 +207,11 @@ impl Catalog {
             Note::Claim(id, name, writer) => {
                 with(id, &mut |table| table.admission.lock().writers.claim(&name, writer));
             }
+            Note::Upstream(id, name, state) => with(id, &mut |table| {
+                let mut upstreams = table.upstreams.lock();
+                upstreams.retain(|kept| kept.state.name != name);
+                upstreams.extend(state.clone().map(|state| (*state).into()));
+            }),
             Note::Action(id, key, saved) => with(id, &mut |table| {
                 let actions = &mut table.subscribers.lock().actions;
                 actions.remove(&key);

@@ -15,7 +15,7 @@ use crate::connections::Connections;
 use crate::peer::Roster;
 use crate::route::Routers;
 use crate::view::{Restored, Views};
-use crate::{Clock, Planner, Push, Session, Sql, SystemClock, janitor};
+use crate::{Clock, Planner, Push, Session, Sql, SystemClock, Upstream, janitor};
 
 /// How to run an engine.
 #[derive(Clone)]
@@ -127,6 +127,11 @@ impl Engine {
         {
             tracing::error!("cannot send the time: {error}");
         }
+    }
+
+    /// What tables were following when the engine last stopped, for a server to take up.
+    pub fn upstreams(&self) -> Vec<Upstream> {
+        Upstream::all(&self.shared).into_iter().filter(Upstream::is_active).collect()
     }
 
     /// The pushes that were running when the engine last stopped, for a server to take up.

@@ -24,6 +24,7 @@ mod sql;
 mod subscribe;
 mod table;
 mod time;
+mod upstream;
 mod view;
 
 pub use clock::{Clock, SystemClock};
@@ -38,4 +39,5 @@ pub use snapshot::{Scan, Snapshot};
 pub use sql::{Predicate, Query, Sql};
 pub use subscribe::{Delivery, Event, Handle, Offsets, Push, Route, Subscription};
 pub use tabletide_model::Shape;
+pub use upstream::{Upstream, UpstreamState};
 pub use view::{Input, Machine, Map, Planned, Planner, Share, Source, Work};

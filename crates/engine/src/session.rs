@@ -143,6 +143,7 @@ impl Session {
             writers: Default::default(),
             actions: Default::default(),
             derivation: None,
+            upstreams: Vec::new(),
             made: self.shared.clock.now(),
         })
     }
@@ -240,6 +241,7 @@ impl Session {
             tables: tables.iter().map(|table| self.info(table)).collect(),
             subscriptions: tables.iter().flat_map(|t| t.subscribers.lock().describe(t)).collect(),
             followers: self.router.describe(),
+            upstreams: self.describe_upstreams(),
             links: self.shared.roster.describe(),
         }
     }

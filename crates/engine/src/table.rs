@@ -20,6 +20,7 @@ use crate::publish::{Admission, Symbols};
 use crate::retained::{Keeps, Retained};
 use crate::subscribe::{Conditions, Subscribers};
 use crate::time::TimeColumn;
+use crate::upstream::Kept;
 use crate::view::{Backlog, Derived};
 
 /// Locks are taken in the order of the fields.
@@ -40,6 +41,7 @@ pub(crate) struct Table {
     pub(crate) derived: Option<Box<Derived>>,
     /// What it has if it stands for a linked server's table.
     pub(crate) mirror: Option<Box<Mirror>>,
+    pub(crate) upstreams: Mutex<Vec<Kept>>,
     pub(crate) conditions: Mutex<Conditions>,
     pub(crate) symbols: Mutex<Symbols>,
     pub(crate) admission: Mutex<Admission>,
@@ -94,6 +96,7 @@ impl Table {
             groups: Groups::default(),
             derived,
             mirror: None,
+            upstreams: Mutex::new(state.upstreams.into_iter().map(Into::into).collect()),
             conditions: Mutex::default(),
             symbols: Mutex::default(),
             admission: Mutex::new(Admission::new(&definition, offsets.end, state.writers)),
@@ -106,6 +109,7 @@ impl Table {
 
     /// All of it that outlives a restart.
     pub(crate) fn state(&self) -> TableState {
+        let upstreams = self.upstreams.lock().iter().map(|kept| kept.state.clone()).collect();
         let writers = self.admission.lock().writers.clone();
         let actions = self.subscribers.lock().actions.clone();
         TableState {
@@ -118,6 +122,7 @@ impl Table {
             writers,
             actions,
             derivation: self.derived.as_ref().map(|derived| derived.how.clone()),
+            upstreams,
             made: self.made,
         }
     }

@@ -17,6 +17,7 @@ mod subscription;
 mod table;
 mod times;
 mod tree;
+mod upstream;
 
 pub use batch::{Batch, Value};
 pub use change::{Change, Rack, RowStore, RowsById};
@@ -38,6 +39,7 @@ pub use table::{
 };
 pub use times::Times;
 pub use tree::Tree;
+pub use upstream::{SubscribeTable, UpstreamInfo, UpstreamName};
 
 /// A row's number in its table, counted from 0. It names that row for ever.
 pub type Offset = u64;

@@ -361,6 +361,8 @@ pub struct Status {
     pub subscriptions: Vec<SubscriptionInfo>,
     /// The subscriptions by pattern.
     pub followers: Vec<FollowerInfo>,
+    /// What its tables follow.
+    pub upstreams: Vec<crate::UpstreamInfo>,
     /// The server's links to others, by address.
     pub links: Vec<crate::LinkInfo>,
 }

@@ -12,7 +12,7 @@ use tabletide_server::Config;
 use crate::arrow::{Capsules, Chunks, Columns};
 use crate::error::not_written;
 use crate::held::Slot;
-use crate::options::{self, Definition, Options, Push, Subscribe, Time, Type};
+use crate::options::{self, Definition, Options, Push, Subscribe, Time, Type, Upstream};
 use crate::query::Query;
 use crate::reader::Replay;
 use crate::row::Reading;
@@ -211,6 +211,27 @@ impl Client {
         action: Option<&str>,
     ) -> PyResult<()> {
         self.0.share(py, |client| client.stop_publish_table(host, port, table, action))
+    }
+
+    fn subscribe_table(
+        &self,
+        py: Python,
+        server: &str,
+        table: &str,
+        options: Upstream,
+    ) -> PyResult<String> {
+        self.0.share(py, |client| client.subscribe_table(server, table, options.parse()?))
+    }
+
+    fn unsubscribe_table(
+        &self,
+        py: Python,
+        server: &str,
+        table: &str,
+        action: Option<&str>,
+        remove_offset: bool,
+    ) -> PyResult<()> {
+        self.0.share(py, |client| client.unsubscribe_table(server, table, action, remove_offset))
     }
 
     fn replay(

@@ -226,3 +226,21 @@ impl Push {
         Ok(rust::PushOptions { action, start, filter, allow_exists, reset_offset })
     }
 }
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(crate) struct Upstream {
+    action: Option<String>,
+    into: Option<String>,
+    offset: String,
+    filter: Option<Filter>,
+    reset_offset: bool,
+}
+
+impl Upstream {
+    pub(crate) fn parse(self) -> Result<rust::UpstreamOptions> {
+        let Self { action, into, offset, filter, reset_offset } = self;
+        let (start, filter) = (offset.parse()?, filter.map(Into::into));
+        Ok(rust::UpstreamOptions { action, into, start, filter, reset_offset })
+    }
+}

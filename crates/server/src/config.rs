@@ -18,12 +18,14 @@ pub struct Config {
     pub query: QueryLimits,
     /// Its name in topics.
     pub alias: String,
-    /// Where it may push to, besides the caller's own address.
+    /// Where it may push to and follow from, besides the caller's own address.
     pub allow_push: Vec<Allowed>,
     /// Servers to link to, on loopback. One is enough: it names the others.
     pub links: Vec<Endpoint>,
     /// Where other servers are to dial this one, if not at the first port that it serves.
     pub advertise: Option<Endpoint>,
+    /// Names for servers whose tables may be followed.
+    pub remotes: Vec<(String, Endpoint)>,
     /// Connections at once. Each subscription and each writer has one.
     pub max_connections: usize,
     /// How long a subscriber may send no heartbeat before it is taken for gone.
@@ -42,6 +44,7 @@ impl Default for Config {
             allow_push: Vec::new(),
             links: Vec::new(),
             advertise: None,
+            remotes: Vec::new(),
             max_connections: 16_384,
             silence_timeout: Duration::from_secs(15),
             threads: std::thread::available_parallelism()

@@ -19,7 +19,7 @@ use crate::answer::{Owed, answer};
 use crate::deliver::deliver;
 use crate::link::{Link, Reader, Stream, lost, unexpected};
 use crate::server::Shared;
-use crate::{push, query, share};
+use crate::{push, query, share, upstreams};
 
 /// Answers that a connection may be owed before it is no longer read.
 const OWED: usize = 1024;
@@ -207,6 +207,16 @@ impl Door {
                 session.cover(&project, &pattern, on).await.map(done)
             }
             Call::Covers => Ok(Answer::Covers(session.covers())),
+            Call::SubscribeTable(request) => {
+                upstreams::subscribe(&self.shared, session, self.caller.ip, request)
+                    .await
+                    .map(Answer::Topic)
+            }
+            Call::UnsubscribeTable { upstream, remove_offset } => {
+                upstreams::unsubscribe(&self.shared, session, upstream, remove_offset)
+                    .await
+                    .map(done)
+            }
             Call::Release(release) => session.release(release).await.map(done),
             Call::Unsubscribe { subject, action, remove_offset } => {
                 session.unsubscribe(&subject, action.as_deref(), remove_offset).await.map(done)

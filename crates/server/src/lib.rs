@@ -23,6 +23,7 @@ mod push;
 mod query;
 mod server;
 mod share;
+mod upstreams;
 
 pub use config::Config;
 pub use push::Allowed;

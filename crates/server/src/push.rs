@@ -44,7 +44,11 @@ impl Allowed {
     }
 }
 
-fn check(receiver: &Endpoint, Route { address, caller }: Route, allowed: &[Allowed]) -> Result<()> {
+pub(crate) fn check(
+    receiver: &Endpoint,
+    Route { address, caller }: Route,
+    allowed: &[Allowed],
+) -> Result<()> {
     let this_host = |ip: IpAddr| ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST;
     let own = address.ip() == caller || (this_host(address.ip()) && this_host(caller));
     ensure!(

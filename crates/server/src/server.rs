@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use crate::door::{self, Caller};
 use crate::greet::greet;
 use crate::link::tune;
+use crate::upstreams::{self, Upstreams};
 use crate::{Allowed, Config, push};
 
 /// How long serving waits for the first attempt at each link.
@@ -31,6 +32,7 @@ pub(crate) struct Shared {
     pub(crate) allow_push: Vec<Allowed>,
     pub(crate) silence_timeout: Duration,
     pub(crate) connections: Semaphore,
+    pub(crate) upstreams: Upstreams,
 }
 
 impl Shared {
@@ -92,6 +94,7 @@ impl Server {
             allow_push: config.allow_push,
             silence_timeout: config.silence_timeout,
             connections: Semaphore::new(config.max_connections),
+            upstreams: Upstreams::new(config.remotes),
         });
         let runtime = Builder::new_multi_thread()
             .worker_threads(config.threads.max(1))
@@ -103,6 +106,7 @@ impl Server {
         let entered = runtime.enter();
         shared.engine.pushes().into_iter().for_each(|found| push::resume(found, &shared));
         shared.mesh.start();
+        shared.engine.upstreams().into_iter().for_each(|found| upstreams::resume(found, &shared));
         tokio::spawn(tell_time(shared.clone()));
         drop(entered);
         Ok(Self { runtime: Some(runtime), shared })
@@ -140,6 +144,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
+        self.shared.upstreams.stop();
         // A runtime cannot be dropped by a thread that is running another.
         let runtime = self.runtime.take();
         std::thread::scope(|scope| drop(scope.spawn(|| drop(runtime))));
@@ -174,7 +179,7 @@ async fn accept(shared: Arc<Shared>, listener: TcpListener, address: SocketAddr)
 }
 
 /// Reaches the native door through a socket pair, so that embedded and remote clients behave alike.
-struct InProcess(Handle, Weak<Shared>);
+pub(crate) struct InProcess(pub(crate) Handle, pub(crate) Weak<Shared>);
 
 impl Transport for InProcess {
     fn dial(&self) -> Result<OwnedFd> {

@@ -7,7 +7,7 @@ use tabletide_model::batch::Head;
 use tabletide_model::{
     Ack, Column, Definition, Endpoint, Error, Follow, Identity, Lease, Marks, Offset, OpenWriter,
     Origin, Place, Position, PublishTable, Release, Repattern, Report, Result, Schema, Shape,
-    Status, Subject, Subscribe, Subscribed, TableInfo, WriterOpened,
+    Status, Subject, Subscribe, SubscribeTable, Subscribed, TableInfo, UpstreamName, WriterOpened,
 };
 
 use crate::{BundleHead, Peering};
@@ -164,6 +164,8 @@ pub enum Call {
     PublishTable(PublishTable),
     StopPublishTable { receiver: Endpoint, subject: Subject, action: Option<String> },
     Repattern(Repattern),
+    SubscribeTable(SubscribeTable),
+    UnsubscribeTable { upstream: UpstreamName, remove_offset: bool },
     Cover { project: String, pattern: Subject, on: bool },
     Covers,
 }
@@ -183,6 +185,7 @@ pub enum Answer {
     Places(Vec<Place>, String),
     /// How many copies of a bundle's messages were given to subscribers.
     Sent(u64),
+    Topic(String),
     /// The server's own subscriptions, each with its project.
     Covers(Vec<(String, Subject)>),
 }

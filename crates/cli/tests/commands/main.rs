@@ -1,5 +1,6 @@
 //! The `tabletide` command, run as its users run it.
 
+mod following;
 mod groups;
 mod links;
 mod manage;

@@ -188,6 +188,7 @@ fn build(session: &Session, original: &Original, tie: Tie) -> Result<Arc<Table>>
         writers: Default::default(),
         actions: Default::default(),
         derivation: has_ids.then_some(how),
+        upstreams: Vec::new(),
         made: session.shared.clock.now().saturating_sub(age),
     };
     let (earliest, is_shown, tie) = ((*earliest).into(), false.into(), watch::Sender::new(tie));

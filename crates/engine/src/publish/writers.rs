@@ -121,6 +121,10 @@ impl Writers {
         self.named.get(&writer)?.position.clone()
     }
 
+    pub(crate) fn position_of(&self, name: &str) -> Option<Vec<u8>> {
+        self.named.values().find(|named| named.name == name)?.position.clone()
+    }
+
     /// To be called as the rows that came with the position become safe.
     pub(crate) fn store_position(&mut self, origin: &Origin) {
         if origin.position.is_some()

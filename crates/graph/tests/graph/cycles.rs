@@ -132,9 +132,9 @@ fn adds_from_many_threads_stay_whole_and_wait_for_room() {
         let update = updates.recv_timeout(PATIENCE).unwrap();
         let (count, sum) = update.split_once(' ').unwrap();
         assert_eq!(count, sum);
-        // Two adds fill the queue.
+        // Three adds fill the queue.
         let step = count.parse::<i32>().unwrap() - before;
-        assert!(step == 50 || step == 100, "{step}");
+        assert!([50, 100, 150].contains(&step), "{step}");
         before += step;
     }
 }

@@ -1,0 +1,79 @@
+//! The commands that have a table follow another, and stop that.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::Args;
+use tabletide_client::{Client, Start, UpstreamOptions};
+
+use crate::say;
+use crate::values::Filters;
+
+/// What tells one upstream from another.
+#[derive(Args)]
+struct Upstream {
+    /// The table to follow
+    table: String,
+    /// Its server: HOST:PORT, or a name given with `serve --remote`. By default, this one
+    #[arg(long, value_name = "SERVER", default_value = "", hide_default_value = true)]
+    from: String,
+    /// The name under which that server saves the position
+    #[arg(long, value_name = "NAME")]
+    action: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct SubscribeTable {
+    #[command(flatten)]
+    upstream: Upstream,
+    /// The table that gets the rows, if its name is another. It is made if it is missing
+    #[arg(long, value_name = "TABLE")]
+    into: Option<String>,
+    /// Where to start
+    #[arg(
+        long,
+        value_name = "N|earliest|latest",
+        default_value = "latest",
+        allow_negative_numbers = true
+    )]
+    offset: Start,
+    #[command(flatten)]
+    filters: Filters,
+    /// If the start has been trimmed, start at the next new row rather than fail
+    #[arg(long)]
+    reset_offset: bool,
+}
+
+impl SubscribeTable {
+    /// Prints the topic.
+    pub(crate) fn run(self, client: &Client) -> Result<()> {
+        let Self {
+            upstream: Upstream { table, from, action },
+            into,
+            offset: start,
+            filters,
+            reset_offset,
+        } = self;
+        let options =
+            UpstreamOptions { action, into, start, filter: filters.into_filter(), reset_offset };
+        Ok(writeln!(io::stdout(), "{}", client.subscribe_table(&from, &table, options)?)?)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct UnsubscribeTable {
+    #[command(flatten)]
+    upstream: Upstream,
+    /// Keep the position, so that subscribing again goes on from it
+    #[arg(long)]
+    keep_offset: bool,
+}
+
+impl UnsubscribeTable {
+    pub(crate) fn run(self, client: &Client) -> Result<()> {
+        let Upstream { table, from, action } = self.upstream;
+        client.unsubscribe_table(&from, &table, action.as_deref(), !self.keep_offset)?;
+        say!("stopped following {table}");
+        Ok(())
+    }
+}

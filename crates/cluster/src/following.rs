@@ -1,0 +1,193 @@
+//! Runs a table that follows another: a subscription to the upstream, and a writer here.
+
+use std::time::{Duration, Instant};
+
+use tabletide_client::arrow_array::cast::AsArray;
+use tabletide_client::arrow_array::{ArrayRef, RecordBatch};
+use tabletide_client::{Client, Delivery, SubscribeOptions, Subscription, WriterOptions};
+use tabletide_engine::{Upstream, UpstreamState};
+use tabletide_model::{
+    Code, Column, Definition, Filter, Offset, Position, Result, Schema, Shape, Start,
+    SubscribeTable, UpstreamName, ensure,
+};
+
+/// How often it looks whether it should stop, and tells the upstream how far it has got.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// How often it stores that it has passed rows that its filter does not want.
+const QUIET_MARKS: Duration = Duration::from_secs(1);
+/// How much it takes at once, for one look at the upstream's columns.
+const TAKEN_BYTES: usize = 8 << 20;
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+fn subscribe(
+    source: &Client,
+    name: &UpstreamName,
+    filter: Option<Filter>,
+    options: SubscribeOptions,
+) -> Result<Subscription> {
+    let options = filter.into_iter().fold(options.auto_ack(false), SubscribeOptions::filter);
+    let options = name.action.as_deref().into_iter().fold(options, SubscribeOptions::action);
+    // A name that no table has would be taken for that of messages.
+    source.table(name.subject.as_str())?;
+    source.subscribe(name.subject.as_str(), options)
+}
+
+/// Checks that a request can be met, makes its table if need be, and returns where it starts in
+/// the upstream and its topic. `kept` is the position of an earlier time. It blocks.
+pub fn prepare(
+    source: &Client,
+    here: &Client,
+    request: &SubscribeTable,
+    kept: Option<Position>,
+) -> Result<(Position, String)> {
+    let SubscribeTable { upstream: name, into, start, filter, reset_offset } = request;
+    let theirs = source.table(name.subject.as_str())?;
+    let has_history =
+        theirs.shape == Shape::Append && (theirs.view.is_none() || theirs.rows.is_none());
+    ensure!(has_history, Invalid, "{name} has no offsets to resume from, so it cannot be followed");
+    match here.table(into.as_str()) {
+        Ok(ours) => {
+            ensure!(ours.identity != theirs.identity, Invalid, "{into} cannot follow itself");
+            check_columns(&theirs.definition.schema, &ours.definition.schema)
+                .map_err(|e| e.within(into))?;
+        }
+        Err(error) if error.code() == Code::NoSuchTable => {}
+        Err(error) => return Err(error),
+    }
+    let options = SubscribeOptions::from(*start).reset_offset(*reset_offset);
+    let subscription = subscribe(source, name, filter.clone(), options)?;
+    let (identity, offset) = (subscription.identity(), subscription.start_offset());
+    let start =
+        kept.filter(|kept| kept.identity == identity).unwrap_or(Position { identity, offset });
+    let topic = subscription.topic().to_owned();
+    subscription.close()?;
+    if here.table(into.as_str()).is_err() {
+        let Definition { schema, filter_column, time_column, .. } = theirs.definition;
+        here.ensure_table(
+            into.as_str(),
+            Definition { filter_column, time_column, ..schema.into() },
+        )?;
+    }
+    Ok((start, topic))
+}
+
+fn check_columns(theirs: &Schema, ours: &Schema) -> Result<()> {
+    tabletide_model::convert::conform(&RecordBatch::new_empty(theirs.arrow().clone()), ours, None)
+        .map(drop)
+}
+
+/// Copies rows until `goes_on` says no, through any failure of either side. `connect` gives
+/// clients of the upstream's server and of this one. It blocks.
+pub fn run(
+    upstream: &Upstream,
+    connect: impl Fn() -> Result<(Client, Client)>,
+    goes_on: impl Fn() -> bool,
+) {
+    let (mut pause, mut missed) = (PATIENCE, None);
+    while goes_on() {
+        let began = Instant::now();
+        let copied = connect()
+            .and_then(|(source, here)| copy(upstream, &source, &here, &mut missed, &goes_on));
+        let Err(error) = copied else { continue };
+        upstream.set_trouble(Some(error.message().into()));
+        pause =
+            if began.elapsed() > LONGEST_PAUSE { PATIENCE } else { (2 * pause).min(LONGEST_PAUSE) };
+        let resume = Instant::now() + pause;
+        while goes_on() && Instant::now() < resume {
+            std::thread::sleep(PATIENCE);
+        }
+    }
+}
+
+fn copy(
+    upstream: &Upstream,
+    source: &Client,
+    here: &Client,
+    missed: &mut Option<String>,
+    goes_on: impl Fn() -> bool,
+) -> Result<()> {
+    let UpstreamState { name, filter, .. } = upstream.state();
+    let into = upstream.into_table().as_str();
+    let [theirs, ours] = [source.table(name.subject.as_str())?, here.table(into)?];
+    let is_new =
+        |column: &&Column| column.added && ours.definition.schema.position(&column.name).is_err();
+    for column in theirs.definition.schema.columns().iter().filter(is_new) {
+        if theirs.identity == upstream.position().identity {
+            here.add_column(into, column.clone())?;
+        }
+    }
+    // Once it has the name, no earlier writer can add to the stored position.
+    let writer = here.writer_with(into, WriterOptions::named(&upstream.writer_name()))?;
+    let mut next = upstream.position();
+    // What is stored here counts, whatever the upstream has saved.
+    let options = SubscribeOptions::from(Start::Earliest).reconnect(false);
+    let mut subscription = subscribe(source, name, filter.clone(), options)?;
+    let same = subscription.identity() == next.identity;
+    ensure!(
+        same,
+        TableChanged,
+        "{name} has been made again or emptied; unsubscribe, and subscribe afresh"
+    );
+    if subscription.start_offset() != next.offset {
+        subscription.seek(next.offset)?;
+    }
+    upstream.set_trouble(missed.clone());
+    let no_rows = RecordBatch::new_empty(subscription.schema().arrow().clone());
+    let (mut marked, mut reported) = (Instant::now(), Instant::now());
+    while goes_on() {
+        let mut taken = take(&mut subscription, |gap| {
+            tracing::warn!("{} has missed rows: {gap}", upstream.into_table());
+            upstream.set_trouble(Some(missed.insert(gap.into()).clone()));
+        })?;
+        // A subscription keeps the columns that it began with, so these rows may lack one.
+        if !taken.is_empty()
+            && source.table(name.subject.as_str())?.definition.schema != *subscription.schema()
+        {
+            return writer.flush().map(drop);
+        }
+        if taken.is_empty()
+            && subscription.scanned() > next.offset
+            && marked.elapsed() >= QUIET_MARKS
+        {
+            taken.push((no_rows.clone(), subscription.scanned()));
+        }
+        for (rows, scanned) in taken {
+            (next.offset, marked) = (scanned, Instant::now());
+            writer.write_at(&rows, &upstream.mark(next))?;
+        }
+        if reported.elapsed() >= PATIENCE {
+            // A writer that has failed says so only when it is used.
+            if marked.elapsed() >= PATIENCE {
+                writer.flush()?;
+            }
+            subscription.set_processed(upstream.position().offset);
+            reported = Instant::now();
+        }
+    }
+    subscription.set_processed(upstream.position().offset);
+    subscription.close()
+}
+
+/// Waits a little for rows, and takes those that have come, each with the offset after it.
+fn take(
+    subscription: &mut Subscription,
+    mut on_gap: impl FnMut(&str),
+) -> Result<Vec<(RecordBatch, Offset)>> {
+    let (mut taken, mut bytes) = (Vec::new(), 0);
+    while bytes < TAKEN_BYTES {
+        match subscription.poll(if taken.is_empty() { PATIENCE } else { Duration::ZERO }) {
+            Ok(Some(Delivery { data, .. })) => {
+                let own = |column: &ArrayRef| match column.as_any_dictionary_opt() {
+                    Some(_) => 4 * column.len(),
+                    None => column.to_data().get_slice_memory_size().unwrap_or(TAKEN_BYTES),
+                };
+                bytes += data.columns().iter().map(|column| 256 + own(column)).sum::<usize>();
+                taken.push((data, subscription.scanned()));
+            }
+            Ok(None) => break,
+            Err(gap) if gap.code() == Code::Gap => on_gap(gap.message()),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(taken)
+}

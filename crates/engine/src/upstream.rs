@@ -1,0 +1,184 @@
+//! What a table follows. The engine only keeps the record; a server runs it.
+//!
+//! The rows are published by a writer whose name is the upstream's own, so the upstream's position
+//! is stored at one stroke with them.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tabletide_model::{
+    Filter, Position, Result, Subject, UpstreamInfo, UpstreamName, ensure, error,
+};
+
+use crate::catalog::{Note, encode};
+use crate::committer::Committer;
+use crate::engine::Shared;
+use crate::table::Table;
+use crate::{Route, Session};
+
+/// On one server. Each has two threads and two connections.
+const UPSTREAMS: usize = 1024;
+
+/// Part of the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UpstreamState {
+    /// What is followed.
+    pub name: UpstreamName,
+    /// How it is reached, unless it is this server.
+    pub route: Option<Route>,
+    /// Only rows whose filter column passes.
+    pub filter: Option<Filter>,
+    /// Where it began.
+    pub start: Position,
+    /// Tells the positions of this beginning from those of any earlier.
+    pub id: u64,
+    /// Whether it has not been unsubscribed.
+    pub active: bool,
+}
+
+/// A record, and what is said of it while the server runs.
+#[derive(Clone)]
+pub(crate) struct Kept {
+    pub(crate) state: UpstreamState,
+    trouble: Arc<Mutex<Option<String>>>,
+}
+
+/// An upstream that has been recorded.
+#[derive(Clone)]
+pub struct Upstream {
+    table: Arc<Table>,
+    kept: Kept,
+}
+
+impl From<UpstreamState> for Kept {
+    fn from(state: UpstreamState) -> Self {
+        Self { state, trouble: Arc::default() }
+    }
+}
+
+impl Upstream {
+    pub(crate) fn all(shared: &Shared) -> Vec<Self> {
+        let of = |table: Arc<Table>| {
+            let all = table.upstreams.lock().clone();
+            all.into_iter().map(move |kept| Self { table: table.clone(), kept })
+        };
+        shared.catalog.all().into_iter().flat_map(of).collect()
+    }
+
+    /// Its record.
+    pub fn state(&self) -> &UpstreamState {
+        &self.kept.state
+    }
+
+    /// The project of both tables.
+    pub fn project(&self) -> &str {
+        &self.table.project
+    }
+
+    /// The table that gets the rows.
+    pub fn into_table(&self) -> &Subject {
+        &self.table.subject
+    }
+
+    /// Whether it has not been unsubscribed or replaced, nor its table dropped.
+    pub fn is_active(&self) -> bool {
+        let is_this =
+            |kept: &Kept| Arc::ptr_eq(&kept.trouble, &self.kept.trouble) && kept.state.active;
+        !self.table.retained.lock().dropped && self.table.upstreams.lock().iter().any(is_this)
+    }
+
+    /// The name of its writer. Following the same upstream again takes no other.
+    pub fn writer_name(&self) -> String {
+        let name = self.state().name.to_string().to_ascii_lowercase();
+        let hash = siphasher::sip::SipHasher13::new().hash(name.as_bytes());
+        format!("upstream:{hash:016x}")
+    }
+
+    /// The source position that its writer is to store with the rows before `next`.
+    pub fn mark(&self, next: Position) -> Vec<u8> {
+        encode(&(self.state().id, next))
+    }
+
+    /// The upstream's row after the last that is safely here.
+    pub fn position(&self) -> Position {
+        let stored = self.table.admission.lock().writers.position_of(&self.writer_name());
+        let stored = stored.and_then(|bytes| postcard::from_bytes::<(u64, Position)>(&bytes).ok());
+        stored.filter(|&(id, _)| id == self.state().id).map_or(self.state().start, |(_, next)| next)
+    }
+
+    /// Says in `status` why it is not getting on.
+    pub fn set_trouble(&self, trouble: Option<String>) {
+        *self.kept.trouble.lock() = trouble;
+    }
+
+    fn info(&self) -> UpstreamInfo {
+        let (upstream, into) = (self.state().name.clone(), self.table.subject.clone());
+        let (active, trouble) = (self.state().active, self.kept.trouble.lock().clone());
+        UpstreamInfo { upstream, into, active, offset: self.position().offset, trouble }
+    }
+}
+
+impl Session {
+    fn upstreams(&self) -> impl Iterator<Item = Upstream> {
+        Upstream::all(&self.shared).into_iter().filter(|found| *found.project() == *self.project)
+    }
+
+    pub(crate) fn describe_upstreams(&self) -> Vec<UpstreamInfo> {
+        self.upstreams().map(|upstream| upstream.info()).collect()
+    }
+
+    /// The record of an upstream, active or not.
+    pub fn upstream(&self, name: &UpstreamName) -> Option<Upstream> {
+        self.upstreams().find(|found| found.state().name == *name)
+    }
+
+    /// Records that `into` follows an upstream, in place of any record that is not active.
+    pub async fn subscribe_table(&self, into: &Subject, state: UpstreamState) -> Result<Upstream> {
+        let (session, into) = (self.clone(), into.clone());
+        let work = move |committer: &mut Committer| {
+            let (table, name) = (session.find(&into)?, state.name.clone());
+            table.check_published()?;
+            let before = session.upstream(&name);
+            before.iter().try_for_each(Upstream::check_inactive)?;
+            let fits = before.is_some() || Upstream::all(&session.shared).len() < UPSTREAMS;
+            ensure!(fits, Limit, "a server may follow {UPSTREAMS} tables");
+            let forget = before.map(|before| Note::Upstream(before.table.id, name.clone(), None));
+            let record = Note::Upstream(table.id, name.clone(), Some(state.into()));
+            committer.commit(forget.into_iter().chain([record]).collect())?;
+            session.upstream(&name).ok_or_else(|| table.dropped())
+        };
+        self.shared.queue.run(work).await
+    }
+
+    /// Records that an upstream is followed no more, and returns it as it was.
+    pub async fn unsubscribe_table(
+        &self,
+        name: UpstreamName,
+        remove_offset: bool,
+    ) -> Result<Upstream> {
+        let session = self.clone();
+        let work = move |committer: &mut Committer| {
+            let found = session.upstream(&name);
+            let found =
+                found.ok_or_else(|| error!(NoSuchSubscription, "no table follows {name}"))?;
+            let kept =
+                (!remove_offset).then(|| UpstreamState { active: false, ..found.state().clone() });
+            // Taking its writer's name shuts out the rows that are on their way.
+            let fence =
+                Note::Claim(found.table.id, found.writer_name(), tabletide_model::random_id());
+            let record = Note::Upstream(found.table.id, name, kept.map(Box::new));
+            committer.commit(vec![fence, record]).map(|()| found)
+        };
+        self.shared.queue.run(work).await
+    }
+}
+
+impl Upstream {
+    /// Refuses to follow it twice.
+    pub fn check_inactive(&self) -> Result<()> {
+        let (into, name) = (&self.table.subject, &self.state().name);
+        ensure!(!self.state().active, SubscriptionExists, "{into} follows {name} already");
+        Ok(())
+    }
+}

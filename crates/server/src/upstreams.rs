@@ -1,0 +1,192 @@
+//! Starts and stops the tables that follow others. Each has a thread, with the blocking client.
+
+use std::net::IpAddr;
+use std::sync::{Arc, Weak};
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+use tabletide_client::{Client, Options, interrupt};
+use tabletide_cluster::following;
+use tabletide_engine::{Route, Session, Upstream, UpstreamState};
+use tabletide_model::{Code, Endpoint, Result, SubscribeTable, UpstreamName, error, random_id};
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+
+use crate::push;
+use crate::server::{InProcess, Shared};
+
+/// With the id of its upstream.
+type Thread = (u64, JoinHandle<()>);
+
+pub(crate) struct Upstreams {
+    /// Names for other servers.
+    remotes: Vec<(String, Endpoint)>,
+    /// `None` once the server is stopping.
+    threads: Mutex<Option<Vec<Thread>>>,
+}
+
+impl Upstreams {
+    pub(crate) fn new(remotes: Vec<(String, Endpoint)>) -> Self {
+        Self { remotes, threads: Mutex::new(Some(Vec::new())) }
+    }
+
+    /// Waits until no thread holds on to the engine.
+    pub(crate) fn stop(&self) {
+        let threads = self.threads.lock().take();
+        threads.into_iter().flatten().for_each(|(_, thread)| drop(thread.join()));
+    }
+
+    fn remote(&self, name: &str) -> Option<&Endpoint> {
+        self.remotes
+            .iter()
+            .find(|remote| remote.0.eq_ignore_ascii_case(name))
+            .map(|remote| &remote.1)
+    }
+}
+
+/// Dials an upstream's server and this one.
+#[derive(Clone)]
+struct Ends {
+    here: (Handle, Weak<Shared>),
+    project: String,
+    /// Unless it is this one.
+    there: Option<String>,
+}
+
+impl Ends {
+    /// A name that the operator gave may have come to stand for another address.
+    fn new(shared: &Arc<Shared>, project: &str, name: &UpstreamName, route: Option<Route>) -> Self {
+        let named = shared.upstreams.remote(&name.server).map(ToString::to_string);
+        let there = named.or(route.map(|route| route.address.to_string()));
+        Self { here: (Handle::current(), Arc::downgrade(shared)), project: project.into(), there }
+    }
+
+    fn connect(&self) -> Result<(Client, Client)> {
+        let options = Options { project: self.project.clone(), ..Options::default() };
+        let here =
+            Client::over(InProcess(self.here.0.clone(), self.here.1.clone()), options.clone())?;
+        let there = self.there.as_ref().map(|address| Client::connect_with(address, options));
+        Ok((there.unwrap_or_else(|| Ok(here.clone()))?, here))
+    }
+}
+
+/// One server has one spelling.
+fn settle(shared: &Shared, mut name: UpstreamName) -> UpstreamName {
+    name.server = name.server.trim().to_ascii_lowercase();
+    if name.server.eq_ignore_ascii_case(&shared.alias)
+        && shared.upstreams.remote(&name.server).is_none()
+    {
+        name.server.clear();
+    }
+    name
+}
+
+async fn route(shared: &Shared, server: &str, caller: IpAddr) -> Result<Option<Route>> {
+    if server.is_empty() || shared.upstreams.remote(server).is_some() {
+        return Ok(None);
+    }
+    let unknown =
+        |_| error!(Invalid, "{server:?} is not HOST:PORT, nor a name given with serve --remote");
+    push::resolve(&server.parse().map_err(unknown)?, caller, &shared.allow_push).await.map(Some)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    spawn_blocking(work).await.map_err(|_| error!(Unavailable, "the server is stopping"))?
+}
+
+/// Returns the topic.
+pub(crate) async fn subscribe(
+    shared: &Arc<Shared>,
+    session: &Session,
+    caller: IpAddr,
+    request: SubscribeTable,
+) -> Result<String> {
+    let request = SubscribeTable { upstream: settle(shared, request.upstream), ..request };
+    let SubscribeTable { upstream: name, into, filter, .. } = request.clone();
+    let before = session.upstream(&name);
+    before.iter().try_for_each(Upstream::check_inactive)?;
+    let (kept, route) =
+        (before.as_ref().map(Upstream::position), route(shared, &name.server, caller).await?);
+    let ends = Ends::new(shared, session.project(), &name, route);
+    let prepare = move || {
+        ends.connect().and_then(|(source, here)| following::prepare(&source, &here, &request, kept))
+    };
+    let (start, topic) = blocking(prepare).await.map_err(|error| match error.code() {
+        // The caller would take that code to be about its own connection.
+        Code::Unavailable => error!(Io, "{}", error.message()),
+        _ => error,
+    })?;
+    let state = UpstreamState { name, route, filter, start, id: random_id(), active: true };
+    start_thread(shared, session.subscribe_table(&into, state).await?)?;
+    Ok(topic)
+}
+
+/// Once it has returned, no more rows are added.
+pub(crate) async fn unsubscribe(
+    shared: &Arc<Shared>,
+    session: &Session,
+    name: UpstreamName,
+    remove_offset: bool,
+) -> Result<()> {
+    let upstream = session.unsubscribe_table(settle(shared, name), remove_offset).await?;
+    let UpstreamState { name, route, id, .. } = upstream.state().clone();
+    let thread = shared
+        .upstreams
+        .threads
+        .lock()
+        .iter_mut()
+        .find_map(|all| all.extract_if(.., |t| t.0 == id).next());
+    let ends = Ends::new(shared, session.project(), &name, route);
+    blocking(move || {
+        thread.map(|(_, thread)| thread.join());
+        let Some(action) = &name.action else { return Ok(()) };
+        let told = ends.connect().and_then(|(source, _)| {
+            source.unsubscribe(name.subject.as_str(), Some(action), remove_offset)
+        });
+        if let Some(error) = told
+            .err()
+            .filter(|e| ![Code::NoSuchSubscription, Code::NoSuchTable].contains(&e.code()))
+        {
+            tracing::warn!(
+                "{name} is followed no more, but its server still has the position: {error}"
+            );
+        }
+        Ok(())
+    })
+    .await
+}
+
+/// Takes up an upstream from before the start, unless its server may no longer be dialled.
+pub(crate) fn resume(upstream: Upstream, shared: &Arc<Shared>) {
+    let UpstreamState { name: UpstreamName { server, .. }, route, .. } = upstream.state();
+    let allowed = match route {
+        Some(route) => {
+            server.parse().and_then(|server| push::check(&server, *route, &shared.allow_push))
+        }
+        None if server.is_empty() || shared.upstreams.remote(server).is_some() => Ok(()),
+        None => Err(error!(Invalid, "start the server with --remote {server}=HOST:PORT")),
+    };
+    if let Err(error) = allowed.and_then(|()| start_thread(shared, upstream.clone())) {
+        upstream.set_trouble(Some(error.message().into()));
+    }
+}
+
+fn start_thread(shared: &Arc<Shared>, upstream: Upstream) -> Result<()> {
+    let UpstreamState { name, route, id, .. } = upstream.state().clone();
+    let (ends, server) = (Ends::new(shared, upstream.project(), &name, route), shared.clone());
+    let work = move || {
+        let is_stopping = || server.upstreams.threads.lock().is_none();
+        let goes_on = || upstream.is_active() && !is_stopping();
+        interrupt::interruptible(&|| !goes_on(), || {
+            following::run(&upstream, || ends.connect(), goes_on)
+        });
+    };
+    if let Some(threads) = &mut *shared.upstreams.threads.lock() {
+        threads.retain(|(_, thread)| !thread.is_finished());
+        let thread = std::thread::Builder::new().name("upstream".into()).spawn(work);
+        threads.push((id, thread.map_err(|e| error!(Io, "cannot start a thread: {e}"))?));
+    }
+    Ok(())
+}
