@@ -4,13 +4,13 @@ use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use tabletide_client::{Client, Endpoint, PushOptions, Receiver, Start};
+use tabletide_client::{Client, Endpoint, PushOptions, Receiver};
 
 use crate::deliveries::Deliveries;
 use crate::interrupt::{Interrupt, PATIENCE};
 use crate::output::{OutputOptions, Sink, reader_has_gone};
 use crate::say;
-use crate::values::Filters;
+use crate::values::StandingRows;
 
 /// What tells one push from another.
 #[derive(Args)]
@@ -38,22 +38,11 @@ impl Target {
 pub(crate) struct PublishTable {
     #[command(flatten)]
     target: Target,
-    /// Where to start
-    #[arg(
-        long,
-        value_name = "N|earliest|latest",
-        default_value = "latest",
-        allow_negative_numbers = true
-    )]
-    offset: Start,
     #[command(flatten)]
-    filters: Filters,
+    rows: StandingRows,
     /// Leave the push as it is if it exists, rather than fail
     #[arg(long)]
     allow_exists: bool,
-    /// If the start has been trimmed, start at the next new row rather than fail
-    #[arg(long)]
-    reset_offset: bool,
 }
 
 impl PublishTable {
@@ -61,10 +50,8 @@ impl PublishTable {
     pub(crate) fn run(self, client: &Client) -> Result<()> {
         let Self {
             target: Target { receiver, table, action },
-            offset: start,
+            rows: StandingRows { offset: start, filters, reset_offset },
             allow_exists,
-            reset_offset,
-            filters,
         } = self;
         let options = PushOptions {
             action,

@@ -4,10 +4,10 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use clap::Args;
-use tabletide_client::{Client, Start, UpstreamOptions};
+use tabletide_client::{Client, UpstreamOptions};
 
 use crate::say;
-use crate::values::Filters;
+use crate::values::StandingRows;
 
 /// What tells one upstream from another.
 #[derive(Args)]
@@ -29,19 +29,8 @@ pub(crate) struct SubscribeTable {
     /// The table that gets the rows, if its name is another. It is made if it is missing
     #[arg(long, value_name = "TABLE")]
     into: Option<String>,
-    /// Where to start
-    #[arg(
-        long,
-        value_name = "N|earliest|latest",
-        default_value = "latest",
-        allow_negative_numbers = true
-    )]
-    offset: Start,
     #[command(flatten)]
-    filters: Filters,
-    /// If the start has been trimmed, start at the next new row rather than fail
-    #[arg(long)]
-    reset_offset: bool,
+    rows: StandingRows,
 }
 
 impl SubscribeTable {
@@ -50,9 +39,7 @@ impl SubscribeTable {
         let Self {
             upstream: Upstream { table, from, action },
             into,
-            offset: start,
-            filters,
-            reset_offset,
+            rows: StandingRows { offset: start, filters, reset_offset },
         } = self;
         let options =
             UpstreamOptions { action, into, start, filter: filters.into_filter(), reset_offset };

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
-use tabletide_client::{Definition, Filter, Retention, Schema, Storage, Time};
+use tabletide_client::{Definition, Filter, Retention, Schema, Start, Storage, Time};
 use tabletide_model::convert::parse_duration;
 
 /// How a new table is set up.
@@ -123,4 +123,22 @@ fn hash(text: &str) -> Result<Filter> {
         None => buckets.parse().map(|only: u32| only..only.saturating_add(1))?,
     };
     Ok(Filter::Hash { of: of.parse()?, buckets })
+}
+
+// The rows of a subscription that the server itself keeps up.
+#[derive(Args)]
+pub(crate) struct StandingRows {
+    /// Where to start
+    #[arg(
+        long,
+        value_name = "N|earliest|latest",
+        default_value = "latest",
+        allow_negative_numbers = true
+    )]
+    pub(crate) offset: Start,
+    #[command(flatten)]
+    pub(crate) filters: Filters,
+    /// If the start has been trimmed, start at the next new row rather than fail
+    #[arg(long)]
+    pub(crate) reset_offset: bool,
 }

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use tabletide_client::arrow_array::cast::AsArray;
-use tabletide_client::arrow_array::{ArrayRef, RecordBatch};
+use tabletide_client::arrow_array::RecordBatch;
 use tabletide_client::{Client, Delivery, SubscribeOptions, Subscription, WriterOptions};
 use tabletide_engine::{Upstream, UpstreamState};
+use tabletide_model::batch::column_bytes;
 use tabletide_model::{
     Code, Column, Definition, Filter, Offset, Position, Result, Schema, Shape, Start,
     SubscribeTable, UpstreamName, ensure,
@@ -177,11 +177,8 @@ fn take(
     while bytes < TAKEN_BYTES {
         match subscription.poll(if taken.is_empty() { PATIENCE } else { Duration::ZERO }) {
             Ok(Some(Delivery { data, .. })) => {
-                let own = |column: &ArrayRef| match column.as_any_dictionary_opt() {
-                    Some(_) => 4 * column.len(),
-                    None => column.to_data().get_slice_memory_size().unwrap_or(TAKEN_BYTES),
-                };
-                bytes += data.columns().iter().map(|column| 256 + own(column)).sum::<usize>();
+                bytes +=
+                    data.columns().iter().map(|column| 256 + column_bytes(column)).sum::<usize>();
                 taken.push((data, subscription.scanned()));
             }
             Ok(None) => break,

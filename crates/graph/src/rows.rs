@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, MutableArrayData, RecordBatch, RecordBatchOptions,
-    UInt32Array, make_array, new_empty_array,
+    Array, ArrayRef, BooleanArray, MutableArrayData, RecordBatch, RecordBatchOptions, UInt32Array,
+    make_array, new_empty_array,
 };
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::{FilterBuilder, concat, take};
-use datafusion::arrow::datatypes::{DataType, Int32Type, SchemaRef};
-use tabletide_model::batch::{Cells, Symbols};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
+use tabletide_model::batch::{Symbols, column_bytes};
 use tabletide_model::{Change, Result};
 
 /// A dictionary starts again beyond this size, so that endless distinct symbols use bounded memory.
@@ -85,20 +85,7 @@ impl Rows {
 
     /// About how much memory they take, not counting the rest of what they are a slice of.
     pub(crate) fn bytes(&self) -> usize {
-        self.columns.iter().map(|column| 128 + bytes(column)).sum()
-    }
-}
-
-pub(crate) fn bytes(column: &dyn Array) -> usize {
-    if let Some(symbols) = column.as_dictionary_opt::<Int32Type>() {
-        // A dictionary with more symbols than rows is surely shared with other batches.
-        let text = symbols.values();
-        return 4 * column.len() + bytes(text) / text.len().max(1) * text.len().min(column.len());
-    }
-    match Cells::of(column) {
-        Some(Cells::Fixed(bytes, _)) => bytes.len(),
-        Some(Cells::Varying(ends, _)) => (ends[column.len()] - ends[0]) as usize + 4 * ends.len(),
-        None => column.to_data().get_slice_memory_size().unwrap_or(0),
+        self.columns.iter().map(|column| 128 + column_bytes(column)).sum()
     }
 }
 

@@ -7,10 +7,10 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, BooleanArray, RecordBatch};
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_select::filter::filter_record_batch;
 use arrow_select::interleave::interleave_record_batch;
+use tabletide_model::batch::column_bytes;
 use tabletide_model::{Nanos, Offset, Result, Schema, Start, Stop, TableInfo, Time, Times, ensure};
 
 use super::{Delivery, Offsets, SubscribeOptions, Subscription};
@@ -181,21 +181,9 @@ impl Sorted {
 
 /// About how much memory the rows take, with their times and offsets.
 fn bytes(data: &RecordBatch) -> usize {
-    let size = |array: &dyn Array| array.to_data().get_slice_memory_size().unwrap_or(0);
-    let column = |array: &dyn Array| match (
-        array.data_type().primitive_width(),
-        array.as_any_dictionary_opt(),
-    ) {
-        (Some(width), _) => width * array.len(),
-        // A dictionary is shared, but each row may have brought a symbol to it.
-        (_, Some(symbols)) => {
-            let (text, count) =
-                (symbols.values().as_string::<i32>().value_data().len(), symbols.values().len());
-            4 * array.len() + text.min(text / count.max(1) * array.len())
-        }
-        _ => size(array),
-    };
-    data.columns().iter().map(|array| column(array)).sum::<usize>() + 16 * data.num_rows() + 1024
+    data.columns().iter().map(|array| column_bytes(array)).sum::<usize>()
+        + 16 * data.num_rows()
+        + 1024
 }
 
 impl Window {

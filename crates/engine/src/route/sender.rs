@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
 use arrow_array::{Array, ArrayRef, StringArray, TimestampNanosecondArray};
-use tabletide_model::batch::{CodeMaps, Packer};
+use tabletide_model::batch::{CodeMaps, Packer, column_bytes};
 use tabletide_model::{
     Balance, Bundle, ColumnType, Label, Nanos, Result, Subject, TIME_SUBJECT, ensure, error,
 };
@@ -340,9 +340,5 @@ impl Router {
 
 /// About what letters take, without the dictionaries that they share with others.
 fn size(letters: &Letters) -> usize {
-    let own = |column: &ArrayRef| match column.as_any_dictionary_opt() {
-        Some(symbols) => symbols.keys().to_data().get_slice_memory_size(),
-        None => column.to_data().get_slice_memory_size(),
-    };
-    letters.rows.columns().iter().map(|column| 256 + own(column).unwrap_or(0)).sum()
+    letters.rows.columns().iter().map(|column| 256 + column_bytes(column)).sum()
 }

@@ -5,12 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use datafusion::arrow::array::ArrayRef;
 use parking_lot::Mutex;
+use tabletide_model::batch::column_bytes;
 use tabletide_model::{Error, Result, Schema, error};
 
 use super::queue::{Item, State};
 use super::tray::{TRAY_BYTES, Tray};
 use super::{TablePublisher, UpdateGraph, contained};
-use crate::rows::{self, Joiner};
+use crate::rows::Joiner;
 
 pub(super) type OnFlush = Arc<dyn Fn(&TablePublisher) -> Result<()> + Send + Sync>;
 pub(super) type OnShutdown = Box<dyn FnOnce() + Send>;
@@ -81,7 +82,7 @@ impl Port {
 
     /// Copies columns of the table's types into its tray, if they are small and there is room.
     pub(super) fn copy(&self, columns: &[ArrayRef]) -> Result<bool> {
-        let bytes: usize = columns.iter().map(|column| 1 + rows::bytes(column)).sum();
+        let bytes: usize = columns.iter().map(|column| 1 + column_bytes(column)).sum();
         let Some(shared) = self.tray.as_ref().filter(|_| bytes < TRAY_BYTES) else {
             return Ok(false);
         };

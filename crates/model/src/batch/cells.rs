@@ -1,6 +1,7 @@
 //! Columns as plain bytes.
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::Int32Type;
 use arrow_array::{Array, downcast_primitive_array};
 use arrow_buffer::{ArrowNativeType, ToByteSlice};
 use arrow_schema::DataType;
@@ -57,5 +58,20 @@ impl<'a> Cells<'a> {
             Self::Fixed(bytes, width) => &bytes[row * width..][..width],
             Self::Varying(ends, bytes) => &bytes[ends[row] as usize..ends[row + 1] as usize],
         }
+    }
+}
+
+/// About how much memory a column takes, not counting the rest of what it is a slice of.
+pub fn column_bytes(column: &dyn Array) -> usize {
+    if let Some(symbols) = column.as_dictionary_opt::<Int32Type>() {
+        // A dictionary with more symbols than rows is surely shared with other batches.
+        let text = symbols.values();
+        return 4 * column.len()
+            + column_bytes(text) / text.len().max(1) * text.len().min(column.len());
+    }
+    match Cells::of(column) {
+        Some(Cells::Fixed(bytes, _)) => bytes.len(),
+        Some(Cells::Varying(ends, _)) => (ends[column.len()] - ends[0]) as usize + 4 * ends.len(),
+        None => column.to_data().get_slice_memory_size().unwrap_or(0),
     }
 }

@@ -23,7 +23,7 @@ use arrow_buffer::Buffer;
 use arrow_schema::DataType;
 
 pub use body::Checked;
-pub use cells::{Cells, fixed_bytes};
+pub use cells::{Cells, column_bytes, fixed_bytes};
 pub use code_map::CodeMaps;
 pub use dictionary::Dictionaries;
 pub use head::{Decoder, Encoder, Head};
