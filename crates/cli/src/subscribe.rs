@@ -130,7 +130,8 @@ impl Subscribe {
             .reset_offset(self.reset_offset)
             .auto_ack(false)
             .conflate(self.conflate)
-            .load_balancing(!self.load_balancing_off)
+            // A file that is unreadable until it ends must not take work from a pool.
+            .load_balancing(!self.load_balancing_off && self.output.format().is_streaming())
             // Messages that are gathered are acknowledged together, so a limit could not part them.
             .gather_messages(self.output.limit.is_none());
         let options = self.offset.into_iter().fold(options, SubscribeOptions::start);

@@ -115,6 +115,15 @@ fn a_pool_shares_messages_and_one_outside_it_gets_them_all() {
 }
 
 #[test]
+fn a_file_that_is_written_whole_takes_no_work_from_a_pool() {
+    let shell = Shell::new();
+    let _file = shell.listen("a", "jobs --format parquet");
+    let mut worker = shell.listen("b", "jobs");
+    shell.feed("send jobs --balance sorted", "n\n1\n").says("2 subscribers");
+    worker.expect("n\n1\n");
+}
+
+#[test]
 fn what_cannot_be_sent_is_explained() {
     let shell = Shell::filled();
     shell.feed("send nobody", "n\n1\n").says("0 subscribers received it");
