@@ -5,12 +5,12 @@ pyarrow is imported only when it is needed, here and elsewhere, so that the comm
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Set
 from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ._errors import refusal
+from ._values import loaded
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -62,7 +62,7 @@ def _batches(data: Data, read: Read) -> list[pa.RecordBatch]:
 
     if isinstance(data, pa.RecordBatch):
         return [data]
-    pandas = sys.modules.get("pandas")
+    pandas = loaded("pandas")
     if pandas and isinstance(data, pandas.DataFrame):
         table = _table(_frame_columns(data), read)
     elif isinstance(data, Mapping):

@@ -44,9 +44,14 @@ def names(given: str | Iterable[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
+def loaded(name: str) -> Any:
+    """A module, if the program uses it. One that another thread is importing is waited for."""
+    return __import__(name) if sys.modules.get(name) else None
+
+
 def simplify(value: Any, column_type: str) -> Any:
     """The same value in a built-in type, if there is one that the column reads it from."""
-    pandas, numpy, pyarrow = map(sys.modules.get, ("pandas", "numpy", "pyarrow"))
+    pandas, numpy, pyarrow = map(loaded, ("pandas", "numpy", "pyarrow"))
     if pandas and (value is pandas.NA or value is pandas.NaT):
         return None
     for kind, column_types in _SPELLED_FOR:

@@ -320,3 +320,12 @@ except KeyboardInterrupt:
 """
     done = run_python(server, SOURCE + code)
     assert (done.returncode, done.stdout, done.stderr) == (0, "interrupted at 2\n", "")
+
+
+@pytest.mark.parametrize("kind", ["decimal(10,2)", "uuid", "list<int32>", "symbol"])
+def test_lists_with_no_rows_add_nothing(kind):
+    graph = UpdateGraph(manual=True)
+    table, publisher = table_publisher("t", f"k {kind}", update_graph=graph)
+    publisher.add({"k": []})
+    graph.step()
+    assert table.to_arrow().num_rows == 0

@@ -7,8 +7,8 @@ use tabletide_client::{Client, Delivery, SubscribeOptions, Subscription, WriterO
 use tabletide_engine::{Upstream, UpstreamState};
 use tabletide_model::batch::column_bytes;
 use tabletide_model::{
-    Code, Column, Definition, Filter, Offset, Position, Result, Schema, Shape, Start,
-    SubscribeTable, UpstreamName, ensure,
+    Code, Column, Definition, Filter, Identity, Offset, Position, Result, Schema, Shape, Start,
+    SubscribeTable, UpstreamName, ensure, error,
 };
 
 /// How often it looks whether it should stop, and tells the upstream how far it has got.
@@ -19,17 +19,22 @@ const QUIET_MARKS: Duration = Duration::from_secs(1);
 const TAKEN_BYTES: usize = 8 << 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+/// What is stored here counts, whatever the upstream has saved.
 fn subscribe(
     source: &Client,
     name: &UpstreamName,
     filter: Option<Filter>,
-    options: SubscribeOptions,
+    next: Position,
 ) -> Result<Subscription> {
-    let options = filter.into_iter().fold(options.auto_ack(false), SubscribeOptions::filter);
+    let options = SubscribeOptions::from(Start::Earliest).reconnect(false).auto_ack(false);
+    let options = filter.into_iter().fold(options, SubscribeOptions::filter);
     let options = name.action.as_deref().into_iter().fold(options, SubscribeOptions::action);
-    // A name that no table has would be taken for that of messages.
-    source.table(name.subject.as_str())?;
-    source.subscribe(name.subject.as_str(), options)
+    let mut subscription = source.subscribe(name.subject.as_str(), options)?;
+    ensure!(subscription.identity() == next.identity, TableChanged, "{name} has just been dropped");
+    if subscription.start_offset() != next.offset {
+        subscription.seek(next.offset)?;
+    }
+    Ok(subscription)
 }
 
 /// Checks that a request can be met, makes its table if need be, and returns where it starts in
@@ -54,11 +59,13 @@ pub fn prepare(
         Err(error) if error.code() == Code::NoSuchTable => {}
         Err(error) => return Err(error),
     }
-    let options = SubscribeOptions::from(*start).reset_offset(*reset_offset);
-    let subscription = subscribe(source, name, filter.clone(), options)?;
-    let (identity, offset) = (subscription.identity(), subscription.start_offset());
-    let start =
-        kept.filter(|kept| kept.identity == identity).unwrap_or(Position { identity, offset });
+    let kept = kept.filter(|kept| kept.identity == theirs.identity);
+    let start = kept.map(Ok).unwrap_or_else(|| {
+        let options = SubscribeOptions::from(*start).reset_offset(*reset_offset);
+        let probe = source.subscribe(name.subject.as_str(), options);
+        probe.map(|probe| Position { identity: theirs.identity, offset: probe.start_offset() })
+    })?;
+    let subscription = subscribe(source, name, filter.clone(), start)?;
     let topic = subscription.topic().to_owned();
     subscription.close()?;
     if here.table(into.as_str()).is_err() {
@@ -109,28 +116,29 @@ fn copy(
     let UpstreamState { name, filter, .. } = upstream.state();
     let into = upstream.into_table().as_str();
     let [theirs, ours] = [source.table(name.subject.as_str())?, here.table(into)?];
+    // Once it has the name, no earlier writer can add to the stored position.
+    let open = || here.writer_with(into, WriterOptions::named(&upstream.writer_name()));
+    let (mut writer, mut next) = (open()?, upstream.position());
+    if theirs.identity != next.identity || theirs.offsets.end < next.offset {
+        if theirs.identity == next.identity {
+            // Its offsets will name other rows, so this must last even once it has grown again.
+            let nowhere = upstream.mark(Position { identity: Identity::MESSAGES, ..next });
+            writer.write_at(
+                &RecordBatch::new_empty(ours.definition.schema.arrow().clone()),
+                &nowhere,
+            )?;
+            writer.flush()?;
+        }
+        let advice = "unsubscribe, and subscribe afresh";
+        return Err(error!(TableChanged, "{name} has been made again, or has lost rows; {advice}"));
+    }
     let is_new =
         |column: &&Column| column.added && ours.definition.schema.position(&column.name).is_err();
     for column in theirs.definition.schema.columns().iter().filter(is_new) {
-        if theirs.identity == upstream.position().identity {
-            here.add_column(into, column.clone())?;
-        }
+        here.add_column(into, column.clone())?;
+        writer = open()?;
     }
-    // Once it has the name, no earlier writer can add to the stored position.
-    let writer = here.writer_with(into, WriterOptions::named(&upstream.writer_name()))?;
-    let mut next = upstream.position();
-    // What is stored here counts, whatever the upstream has saved.
-    let options = SubscribeOptions::from(Start::Earliest).reconnect(false);
-    let mut subscription = subscribe(source, name, filter.clone(), options)?;
-    let same = subscription.identity() == next.identity;
-    ensure!(
-        same,
-        TableChanged,
-        "{name} has been made again or emptied; unsubscribe, and subscribe afresh"
-    );
-    if subscription.start_offset() != next.offset {
-        subscription.seek(next.offset)?;
-    }
+    let mut subscription = subscribe(source, name, filter.clone(), next)?;
     upstream.set_trouble(missed.clone());
     let no_rows = RecordBatch::new_empty(subscription.schema().arrow().clone());
     let (mut marked, mut reported) = (Instant::now(), Instant::now());

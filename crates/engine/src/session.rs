@@ -158,15 +158,17 @@ impl Session {
 
     /// Adds a column at the end. Earlier rows, and publishers that leave it out, give null.
     pub async fn add_column(&self, subject: &Subject, column: Column) -> Result<TableInfo> {
-        self.alter(subject, |committer, table| {
+        let altered = self.alter(subject, |committer, table| {
             table.check_published()?;
             let mut columns = table.definition().schema.columns().to_vec();
             let taken = columns.iter().any(|other| other.name == column.name);
             ensure!(!taken, Schema, "{} already has a column {:?}", table.subject, column.name);
             columns.push(Column { added: true, ..column });
             committer.commit(vec![Note::Alter(table.id, Schema::new(columns)?)])
-        })
-        .await
+        });
+        let table = altered.await?;
+        self.shared.roster.spread_columns(&self.project, &table).await;
+        Ok(table)
     }
 
     /// Deletes the rows before an offset. Only with `force` may that pass a saved position.

@@ -85,7 +85,12 @@ impl Upstream {
     pub fn is_active(&self) -> bool {
         let is_this =
             |kept: &Kept| Arc::ptr_eq(&kept.trouble, &self.kept.trouble) && kept.state.active;
-        !self.table.retained.lock().dropped && self.table.upstreams.lock().iter().any(is_this)
+        !self.is_dropped() && self.table.upstreams.lock().iter().any(is_this)
+    }
+
+    /// Whether the table that gets the rows has been dropped.
+    pub fn is_dropped(&self) -> bool {
+        self.table.retained.lock().dropped
     }
 
     /// The name of its writer. Following the same upstream again takes no other.

@@ -262,6 +262,8 @@ pub struct Subscribed {
     pub shape: Shape,
     /// Whether its rows have ids in place of offsets, so that a snapshot comes first.
     pub has_ids: bool,
+    /// Whether the table is a linked server's.
+    pub is_linked: bool,
 }
 
 impl Subscribed {

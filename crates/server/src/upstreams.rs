@@ -8,7 +8,9 @@ use parking_lot::Mutex;
 use tabletide_client::{Client, Options, interrupt};
 use tabletide_cluster::following;
 use tabletide_engine::{Route, Session, Upstream, UpstreamState};
-use tabletide_model::{Code, Endpoint, Result, SubscribeTable, UpstreamName, error, random_id};
+use tabletide_model::{
+    Code, Endpoint, Error, Result, SubscribeTable, UpstreamName, error, random_id,
+};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
@@ -59,6 +61,21 @@ impl Ends {
         let named = shared.upstreams.remote(&name.server).map(ToString::to_string);
         let there = named.or(route.map(|route| route.address.to_string()));
         Self { here: (Handle::current(), Arc::downgrade(shared)), project: project.into(), there }
+    }
+
+    /// Tells the upstream's server, if it can be reached, that an action is no longer in use.
+    fn release(&self, name: &UpstreamName, remove_offset: bool) {
+        let Some(action) = name.action.as_deref() else { return };
+        let told = self.connect().and_then(|(source, _)| {
+            source.unsubscribe(name.subject.as_str(), Some(action), remove_offset)
+        });
+        let matters =
+            |e: &Error| ![Code::NoSuchSubscription, Code::NoSuchTable].contains(&e.code());
+        if let Some(error) = told.err().filter(matters) {
+            tracing::warn!(
+                "{name} is followed no more, but its server still has the position: {error}"
+            );
+        }
     }
 
     fn connect(&self) -> Result<(Client, Client)> {
@@ -141,18 +158,7 @@ pub(crate) async fn unsubscribe(
     let ends = Ends::new(shared, session.project(), &name, route);
     blocking(move || {
         thread.map(|(_, thread)| thread.join());
-        let Some(action) = &name.action else { return Ok(()) };
-        let told = ends.connect().and_then(|(source, _)| {
-            source.unsubscribe(name.subject.as_str(), Some(action), remove_offset)
-        });
-        if let Some(error) = told
-            .err()
-            .filter(|e| ![Code::NoSuchSubscription, Code::NoSuchTable].contains(&e.code()))
-        {
-            tracing::warn!(
-                "{name} is followed no more, but its server still has the position: {error}"
-            );
-        }
+        ends.release(&name, remove_offset);
         Ok(())
     })
     .await
@@ -182,6 +188,9 @@ fn start_thread(shared: &Arc<Shared>, upstream: Upstream) -> Result<()> {
         interrupt::interruptible(&|| !goes_on(), || {
             following::run(&upstream, || ends.connect(), goes_on)
         });
+        if upstream.is_dropped() {
+            ends.release(&name, true);
+        }
     };
     if let Some(threads) = &mut *shared.upstreams.threads.lock() {
         threads.retain(|(_, thread)| !thread.is_finished());

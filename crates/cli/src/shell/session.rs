@@ -154,6 +154,7 @@ impl<'a> Session<'a> {
             Request::Replay(_)
             | Request::Tables(_)
             | Request::Status(_)
+            | Request::SubscribeTable(_)
             | Request::PublishTable(_) => (false, true),
             _ => (false, false),
         };

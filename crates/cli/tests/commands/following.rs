@@ -1,8 +1,9 @@
 //! `subscribe-table` and `unsubscribe-table`.
 
 use std::ops::Range;
+use std::process::Command;
 use std::sync::Arc;
-use std::thread;
+use std::{fs, thread};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
@@ -135,4 +136,38 @@ fn what_cannot_work_is_refused() {
         (west.status()["upstreams"].to_string(), client(&west).tables().unwrap().len()),
         ("[]".into(), 1)
     );
+}
+
+#[test]
+fn a_position_that_was_left_on_the_upstream_moves_no_start() {
+    let (east, west) = pair(3);
+    east.run("subscribe t --action a --offset 0 --no-follow").ok();
+    west.run("subscribe-table t --from east --action a --offset 1").ok();
+    reach(&west, 3);
+    assert_eq!(ids(&west, "t"), [1, 2]);
+    west.run("drop t").ok();
+    wait_until("it has let go", || east.status()["subscriptions"][0].is_null());
+}
+
+#[test]
+fn it_stops_for_good_if_the_upstream_has_gone_back() {
+    let (mut east, mut west) = pair(3);
+    let (proxy, [data, copy]) =
+        (Proxy::to(east.server.address()), ["data", "copy"].map(|name| east.path(name)));
+    east.server.kill();
+    assert!(Command::new("cp").arg("-r").args([&data, &copy]).status().unwrap().success());
+    east.server.restart();
+    proxy.point(Some(east.server.address()));
+    client(&east).publish("t", &numbers(3..6)).unwrap();
+    west.run(&format!("subscribe-table t --from {} --offset 0", proxy.address())).ok();
+    reach(&west, 6);
+    east.server.kill();
+    fs::remove_dir_all(&data).and_then(|()| fs::rename(&copy, &data)).unwrap();
+    east.server.restart();
+    proxy.point(Some(east.server.address()));
+    trouble(&west, "has lost rows");
+    client(&east).publish("t", &numbers(100..110)).unwrap();
+    west.server.restart();
+    trouble(&west, "has lost rows");
+    assert_eq!(ids(&west, "t"), Vec::from_iter(0..6));
 }

@@ -31,6 +31,7 @@ pub(super) struct Lane {
     /// Whether the server saves a position, and so wants acknowledgements.
     saved: bool,
     followed: bool,
+    is_linked: bool,
     decoder: Decoder,
 }
 
@@ -52,6 +53,8 @@ pub(super) struct Feed {
     others: HashMap<Identity, Lane>,
     pub(super) messages: Messages,
     notices: VecDeque<Error>,
+    /// Tables of linked servers that were missing when it resumed. Their servers may yet come back.
+    awaited: HashMap<Subject, Position>,
     /// Conflated tables whose last changes have been delivered.
     drained: Vec<Identity>,
     pub(super) uplink: Arc<Uplink>,
@@ -63,9 +66,17 @@ pub(super) fn gap(subject: &Subject, offsets: Range<Offset>) -> Error {
         .with_offsets(offsets)
 }
 
+fn dropped(subject: &Subject, offset: Offset) -> Error {
+    error!(
+        Gap,
+        "{subject} was dropped or emptied while the connection was lost, with any rows from offset \
+         {offset} on"
+    )
+}
+
 impl Lane {
     fn new(
-        Subscribed { subject, schema, start, stop, shape, has_ids, .. }: Subscribed,
+        Subscribed { subject, schema, start, stop, shape, has_ids, is_linked, .. }: Subscribed,
         saved: bool,
     ) -> Self {
         let (subject, decoder) = (subject.into(), Decoder::default());
@@ -81,6 +92,7 @@ impl Lane {
             has_ids,
             saved,
             followed,
+            is_linked,
             decoder,
         }
     }
@@ -94,8 +106,8 @@ impl Feed {
         if lane.saved {
             uplink.set(lane.next.identity, lane.next.offset);
         }
-        let (others, messages, notices, drained) = Default::default();
-        Ok(Self { manner, lane, others, messages, notices, drained, uplink })
+        let (others, messages, notices, awaited, drained) = Default::default();
+        Ok(Self { manner, lane, others, messages, notices, awaited, drained, uplink })
     }
 
     pub(super) fn attach(&mut self, link: &Link) {
@@ -190,6 +202,9 @@ impl Feed {
 
     fn follow(&mut self, opened: Subscribed) {
         let start = opened.start;
+        let replaced =
+            self.awaited.remove(&opened.subject).filter(|old| old.identity != start.identity);
+        self.notices.extend(replaced.map(|old| dropped(&opened.subject, old.offset)));
         let known = self.others.remove(&start.identity).map_or(self.lane.next, |lane| lane.next);
         self.turn_to(Lane::new(opened, self.manner.saved));
         if self.lane.saved && known != start {
@@ -220,15 +235,13 @@ impl Feed {
         let still: HashSet<_> = places.iter().map(|place| place.position.identity).collect();
         let gone =
             self.lanes().filter(|lane| lane.followed && !still.contains(&lane.next.identity));
-        for (subject, Position { identity, offset }) in
-            gone.map(|l| (l.subject.clone(), l.next)).collect::<Vec<_>>()
-        {
-            self.unfollow(identity, false);
-            self.notices.push_back(error!(
-                Gap,
-                "{subject} was dropped or emptied while the connection was lost, with any rows from \
-                 offset {offset} on"
-            ));
+        let gone: Vec<_> = gone.map(|l| (l.subject.clone(), l.next, l.is_linked)).collect();
+        for (subject, next, is_linked) in gone {
+            self.unfollow(next.identity, false);
+            match is_linked {
+                true => _ = self.awaited.insert(Subject::clone(&subject), next),
+                false => self.notices.push_back(dropped(&subject, next.offset)),
+            }
         }
     }
 

@@ -106,8 +106,16 @@ impl Subscription {
         let (schema, start) =
             ("subject string".parse()?, Position { identity: Identity::MESSAGES, offset: 0 });
         let (stop, shape) = (each.stop, Shape::Append);
-        let opened =
-            Subscribed { subject, schema, start, stop, skipped: None, shape, has_ids: false };
+        let opened = Subscribed {
+            subject,
+            schema,
+            start,
+            stop,
+            skipped: None,
+            shape,
+            has_ids: false,
+            is_linked: false,
+        };
         Self::new(client, (link, server), each, opened, Some(wanted), &options)
     }
 

@@ -66,7 +66,10 @@ impl Exchange {
     /// Returns the number of the ask whose answer will show that the peer has acted on it.
     pub(crate) fn say(&self, word: Word) -> u64 {
         let mut state = self.state.lock();
-        state.has_changed |= matches!(word, Word::Want(_) | Word::Watch(_) | Word::Member { .. });
+        state.has_changed |= matches!(
+            word,
+            Word::Want(_) | Word::Watch(_) | Word::Member { .. } | Word::Columns(..)
+        );
         state.push(word);
         self.bell.notify_one();
         state.asked() + 1
@@ -89,6 +92,12 @@ impl Exchange {
         state.answered += u64::from(state.asks.pop_front().is_some());
         self.heard.notify_waiters();
         state.answered
+    }
+
+    /// Whether the peer has answered for all the routing so far.
+    pub(super) fn is_settled(&self) -> bool {
+        let state = self.state.lock();
+        !state.has_changed && state.asks.is_empty()
     }
 
     /// Until when an ask is worth waiting for, unless there is nothing to wait for.

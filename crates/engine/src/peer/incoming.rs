@@ -25,6 +25,8 @@ struct Project {
     fetched: Vec<Delivery>,
     /// The runs that fed this link's mirrors before it: the peer's own, before it restarted.
     earlier_runs: Vec<u64>,
+    /// Whether some mirror may be adrift, whose table could be dropped without a word.
+    has_adrift: bool,
 }
 
 impl Incoming {
@@ -48,7 +50,8 @@ impl Incoming {
             let (joined, peer) = (self.linked.join(project)?, self.linked.peer.clone());
             let (sender, earlier_runs) = (joined.interest.session.sender(), vec![peer.run]);
             let (tables, fetched) = Default::default();
-            let new = Project { joined, peer, sender, tables, fetched, earlier_runs };
+            let new =
+                Project { joined, peer, sender, tables, fetched, earlier_runs, has_adrift: false };
             self.projects.insert(project.clone(), new);
         }
         let project = self.projects.get_mut(project).expect("it was just put there");
@@ -95,14 +98,19 @@ impl Project {
                 interest.expect_no_more();
                 exchange.say(Word::Answer);
             }
-            Word::Answer if exchange.hear_answer() == 1 => {
+            Word::Answer => {
+                let is_first = exchange.hear_answer() == 1;
                 let is_same = |other: &Peer| {
                     self.earlier_runs.contains(&other.run)
                         || (other.address.is_some() && other.address == self.peer.address)
                 };
-                router.mirrors(|mirrors| mirrors.end_adrift(is_same));
+                router.mirrors(|mirrors| {
+                    if is_first || (self.has_adrift && exchange.is_settled()) {
+                        mirrors.end_adrift(is_same);
+                        self.has_adrift = false;
+                    }
+                });
             }
-            Word::Answer => {}
             Word::Table(original) => {
                 let identity = original.start.identity;
                 let (feeding, earlier) =
@@ -114,6 +122,7 @@ impl Project {
             Word::Trimmed(identity, earliest) => self.table(identity)?.set_earliest(earliest),
             Word::Skip(identity, next) => self.table(identity)?.skip(next)?,
             Word::Unfollowed(identity, why) => {
+                self.has_adrift |= why.is_none();
                 self.tables.remove(&identity).into_iter().for_each(|fed| fed.end(why.clone()));
             }
             Word::Fetch { .. } => {

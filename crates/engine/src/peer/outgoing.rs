@@ -81,7 +81,12 @@ impl Pump {
             while let Some(event) = self.follower.news().await? {
                 self.take(event);
             }
-            self.ready.extend(words.into_iter().map(Cargo::Word));
+            for word in words {
+                match word {
+                    Word::Columns(identity, schema) => self.widen(identity, schema.columns().len()),
+                    word => self.say(word),
+                }
+            }
             if self.ready.is_empty() {
                 tokio::select! {
                     biased;
@@ -134,14 +139,19 @@ impl Pump {
         self.say(Word::Table(original.into()));
     }
 
-    /// Says how the table whose turn it is has changed, before rows of so many columns.
-    fn update(&mut self, width: usize) {
-        let Some(told) = self.tables.get_mut(&self.turn) else { return };
-        if width > told.width {
+    /// Says what columns a table has, if the peer follows it and knows of fewer than `width`.
+    fn widen(&mut self, identity: Identity, width: usize) {
+        if let Some(told) = self.tables.get_mut(&identity).filter(|told| width > told.width) {
             let schema = told.table.definition().schema.clone();
             told.width = schema.columns().len();
-            self.ready.push_back(Cargo::Word(Word::Columns(self.turn, schema)));
+            self.say(Word::Columns(identity, schema));
         }
+    }
+
+    /// Says how the table whose turn it is has changed, before rows of so many columns.
+    fn update(&mut self, width: usize) {
+        self.widen(self.turn, width);
+        let Some(told) = self.tables.get_mut(&self.turn) else { return };
         let earliest = told.table.offsets().start;
         if std::mem::replace(&mut told.earliest, earliest) != earliest && told.table.has_history() {
             self.say(Word::Trimmed(self.turn, earliest));

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
-use tabletide_model::{LinkInfo, Result, Subject, Word, error};
+use tabletide_model::{LinkInfo, Result, Subject, TableInfo, Word, error};
 use tokio::sync::mpsc;
 
 use super::exchange::ENTRIES;
@@ -91,6 +91,16 @@ impl Peers {
 impl Roster {
     pub(crate) fn describe(&self) -> Vec<LinkInfo> {
         self.describe.get().map_or(Vec::new(), |describe| describe())
+    }
+
+    /// Has the peers that mirror a table learn its columns, as [`spread`](Self::spread) does.
+    pub(crate) async fn spread_columns(&self, project: &Arc<str>, table: &TableInfo) {
+        let word = Word::Columns(table.identity, table.definition.schema.clone());
+        let links = self.links.lock().clone();
+        for joined in links.iter().filter_map(|linked| linked.join(project).ok()) {
+            joined.exchange.say(word.clone());
+        }
+        self.spread(project).await;
     }
 
     /// Waits until each peer that is not overdue has acted on a project's routing so far.

@@ -69,7 +69,11 @@ impl Changes {
         };
         changes.begin_snapshot();
         changes.load().await?;
-        Ok((changes, Subscribed { subject, schema, start, stop, skipped, shape, has_ids: true }))
+        let is_linked = table.mirror.is_some();
+        Ok((
+            changes,
+            Subscribed { subject, schema, start, stop, skipped, shape, has_ids: true, is_linked },
+        ))
     }
 
     fn begin_snapshot(&mut self) {

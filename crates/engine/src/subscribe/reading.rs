@@ -79,7 +79,9 @@ impl Reading {
         let cursor = Cursor::new(table.root().clone(), store, unread, wanted, step_bytes);
         let (subject, schema, shape) =
             (table.subject.clone(), selector.schema.clone(), table.shape());
-        let opened = Subscribed { subject, schema, start, stop, skipped, shape, has_ids: false };
+        let (has_ids, is_linked) = (false, table.mirror.is_some());
+        let opened =
+            Subscribed { subject, schema, start, stop, skipped, shape, has_ids, is_linked };
         let (step, mapping, start) = (None, None, start.offset);
         Ok((
             Self {

@@ -254,6 +254,9 @@ impl RowBuilder {
 
     /// Packs the rows that wait, and starts again.
     pub fn finish(&mut self, packer: &mut Packer) -> Result<Batch> {
+        if self.rows == 0 {
+            return Ok(Batch::empty(&self.schema));
+        }
         let (rows, width) = (std::mem::take(&mut self.rows), self.columns.len());
         let size: usize = self.columns.iter().map(|cells| cells.size(packer)).sum();
         self.bytes = 0;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use tabletide_client::{
     Client, Column, ColumnType, Definition, Filter, Kind, Retention, Start, Storage,
@@ -248,4 +249,37 @@ fn many_tables_catch_up_under_one_pattern() {
     let mut got = gather(&mut all, 1000, ids);
     got.sort_by_key(|id| id % 500);
     assert_eq!(got, Vec::from_iter((0..500).flat_map(|n| [n, 500 + n])));
+}
+
+#[test]
+fn a_new_column_reaches_a_mirror_before_any_row_has_it() {
+    let net = Net::new(2);
+    let (a, b) = (net.client(0), net.client(1));
+    a.create_table("t", numbers()).unwrap();
+    let _mirrored = listen(&b, "t");
+    a.add_column("t", Column::new("note", ColumnType::String)).unwrap();
+    let mut later = listen(&b, "t");
+    add(&a, "t", 0..1);
+    assert!(next(&mut later).data.column_by_name("note").is_some());
+}
+
+#[test]
+fn a_table_whose_server_is_away_is_not_taken_for_dropped() {
+    let mut net = Net::new(2);
+    net.client(0).create_table("t/disk", numbers()).unwrap();
+    let front = Proxy::to(net.address(1));
+    let mut subscription = listen(&Client::connect(&front.address()).unwrap(), "t/*");
+    add(&net.client(0), "t/disk", 0..2);
+    expect(&mut subscription, 0..2);
+    front.point(None);
+    net.stop(0);
+    net.start(1, &[]);
+    front.point(Some(net.address(1)));
+    wait_until("it has resumed", || {
+        assert!(subscription.poll(Duration::from_millis(20)).unwrap().is_none());
+        subscription.is_connected() && !net.client(1).status().unwrap().followers.is_empty()
+    });
+    net.start(0, &[1]);
+    add(&net.client(0), "t/disk", 2..4);
+    expect(&mut subscription, 2..4);
 }
