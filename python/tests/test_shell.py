@@ -122,10 +122,10 @@ def test_tab_completes_commands_tables_subscriptions_and_files(start, client, tm
     (tmp_path / "set-up.cm").write_text("subscribe jobs/*")
     terminal = start()
     for keys, line, printed in [
-        ("subs\tMD/\t", "subscribe md/trades", "Start subscribing to subject /md/trades."),
-        ("subs\ta\t", 'subscribe "a b"', "Start subscribing to subject /a b."),
+        ("subs\t MD/\t", "subscribe md/trades", "Start subscribing to subject /md/trades."),
+        ("subs\t a\t", 'subscribe "a b"', "Start subscribing to subject /a b."),
         ("sour\tset\t", "source set-up.cm", "Start subscribing to subject /jobs/*."),
-        ("uns\t/j\t", "unsubscribe /jobs/*", "Stop subscribing to subject /jobs/*."),
+        ("uns\t /j\t", "unsubscribe /jobs/*", "Stop subscribing to subject /jobs/*."),
         ("seto\tp\t", "setopt project", "project default"),
     ]:
         terminal.type(keys)
