@@ -63,6 +63,9 @@ impl<'a> Cells<'a> {
 
 /// About how much memory a column takes, not counting the rest of what it is a slice of.
 pub fn column_bytes(column: &dyn Array) -> usize {
+    if let Some(width) = column.data_type().primitive_width() {
+        return width * column.len();
+    }
     if let Some(symbols) = column.as_dictionary_opt::<Int32Type>() {
         // A dictionary with more symbols than rows is surely shared with other batches.
         let text = symbols.values();

@@ -135,7 +135,10 @@ impl Symbols {
 
     /// Joins codes to their text.
     pub fn attach(&self, codes: Vec<u32>, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
-        let greatest = codes.iter().fold(0, |greatest, &code| code.max(greatest)) as usize;
+        // Looking for one that is too great is quicker than finding the greatest.
+        let count = self.interner.text.len() as u32;
+        let is_beyond = codes.iter().fold(false, |any, &code| any | (code >= count));
+        let greatest = if is_beyond { usize::MAX } else { 0 };
         let codes = Int32Array::new(arrow_buffer::Buffer::from_vec(codes).into(), nulls);
         let text = Arc::new(self.interner.text.snapshot());
         match codes.null_count() {

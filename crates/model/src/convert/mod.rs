@@ -7,7 +7,7 @@ mod list;
 mod number;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Decimal128Type, Int64Type};
+use arrow_array::types::{Decimal128Type, Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow_cast::cast;
 use arrow_cast::display::array_value_to_string;
@@ -108,7 +108,7 @@ fn is_ready(found: &DataType, array: &ArrayRef, to: &ColumnType) -> bool {
     match (found, to) {
         (DataType::Dictionary(key, value), ColumnType::Symbol) => {
             matches!((&**key, &**value), (DataType::Int32, DataType::Utf8))
-                && array.as_any_dictionary().values().null_count() == 0
+                && array.as_dictionary::<Int32Type>().values().null_count() == 0
         }
         _ => is_same(found, to),
     }
