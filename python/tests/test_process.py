@@ -4,6 +4,8 @@ import contextlib
 import fcntl
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -207,3 +209,23 @@ def test_a_forks_child_must_connect_again_and_harms_nothing(server, client):
     ended = run_python(server, program)
     assert (ended.stdout, ended.stderr) == ("refused\n" * 3 + "range(0, 1)\n", "")
     assert rows(client, "t") == {"n": [0, 1]}
+
+
+def test_publishing_waits_for_a_thread_that_is_importing_pandas(tmp_path):
+    (tmp_path / "pandas.py").write_text(
+        "import __main__, time\n__main__.begun.set()\ntime.sleep(0.5)\nclass DataFrame: ...\n"
+    )
+    script = f"""
+import sys, threading
+import pyarrow as pa
+import tabletide as tt
+c, begun, rows = tt.open(), threading.Event(), pa.table({{"n": [1]}})
+c.create_table("t", "n int64")
+for name in [name for name in sys.modules if name.split(".")[0] == "pandas"]:
+    del sys.modules[name]
+sys.path.insert(0, {str(tmp_path)!r})
+threading.Thread(target=__import__, args=["pandas"]).start()
+begun.wait()
+assert c.publish("t", rows).offsets == range(1)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)

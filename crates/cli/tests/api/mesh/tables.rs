@@ -283,3 +283,18 @@ fn a_table_whose_server_is_away_is_not_taken_for_dropped() {
     add(&net.client(0), "t/disk", 2..4);
     expect(&mut subscription, 2..4);
 }
+
+#[test]
+fn a_table_that_is_dropped_while_nobody_wants_it_leaves_no_mirror() {
+    let net = Net::new(2);
+    let (a, b) = (net.client(0), net.client(1));
+    a.create_table("t/x", numbers()).unwrap();
+    listen(&b, "t/*").close().unwrap();
+    wait_until("it is unwanted", || a.send("t/probe", &numbered(0..1), None).unwrap() == 0);
+    a.drop_table("t/x").unwrap();
+    let _wanted_again = listen(&b, "t/*");
+    a.create_table("t/x", Definition::parse("other int64").unwrap()).unwrap();
+    let mut picky = follow(&b, "t/*", SubscribeOptions::default().columns(["other"]));
+    a.publish("t/x", &batch([("other", ints([7]))])).unwrap();
+    assert_eq!(lines(&next(&mut picky).data), ["7"]);
+}
