@@ -89,12 +89,12 @@ impl Output {
         Ok(Self { export, left: options.limit.unwrap_or(u64::MAX) })
     }
 
-    /// Writes as many of the rows as the limit allows, and returns how many that was.
-    pub(crate) fn write(&mut self, rows: &RecordBatch) -> Result<usize> {
+    /// Writes as many of the rows as the limit allows.
+    pub(crate) fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         let count = self.left.min(rows.num_rows() as u64);
         self.export.write(&rows.slice(0, count as usize))?;
         self.left -= count;
-        Ok(count as usize)
+        Ok(())
     }
 
     pub(crate) fn flush(&mut self) -> Result<()> {

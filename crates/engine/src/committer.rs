@@ -104,7 +104,7 @@ impl Queue {
 
     /// Logs some tables' saved positions, and waits for that.
     pub(crate) async fn save(&self, tables: Vec<Arc<Table>>) -> Result<()> {
-        self.run(move |committer| committer.save(&tables)).await
+        self.run(move |committer| committer.commit_with_positions(&tables)).await
     }
 
     /// Has a table's saved positions logged soon.
@@ -268,11 +268,6 @@ impl Committer {
             publish.table.admission.lock().retract(&publish.table, &rows);
             let _ = reply.send(Err(publish.refuse(error.clone())));
         }
-    }
-
-    /// Logs some tables' saved positions now.
-    pub(crate) fn save(&mut self, tables: &[Arc<Table>]) -> Result<()> {
-        self.commit_with_positions(tables)
     }
 
     /// Logs notes, and then applies them.

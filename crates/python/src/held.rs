@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use pyo3::prelude::*;
 use tabletide_client::{Code, Error, Result, interrupt};
-use tabletide_model::{ensure, error};
+use tabletide_model::error;
 
 use crate::wait::{wait, wait_unless};
 
@@ -71,7 +71,9 @@ impl<T: Send> Slot<T> {
 
     fn lock(&self) -> Result<MutexGuard<'_, Option<T>>> {
         loop {
-            ensure!(!self.is_closed(), Closed, "the {} is closed", self.name);
+            if self.is_closed() {
+                return Err(self.closed_error());
+            }
             let value = self.value.get()?;
             match value.try_lock().or_else(|| value.try_lock_for(Duration::from_millis(50))) {
                 Some(guard) => return Ok(guard),

@@ -67,6 +67,7 @@ pub(crate) async fn plan(
 
 fn parameters(plan: &LogicalPlan) -> Result<SchemaRef> {
     let mut types = plan.get_parameter_types().map_err(explain)?;
+    let count = types.len();
     let field = |name: String| {
         let found = types.remove(&name);
         let found =
@@ -76,7 +77,6 @@ fn parameters(plan: &LogicalPlan) -> Result<SchemaRef> {
             other => Field::new(name, other, true),
         })
     };
-    let count = plan.get_parameter_names().map_err(explain)?.len();
     let fields = (1..=count).map(|nth| format!("${nth}")).map(field);
     Ok(Schema::new(fields.collect::<Result<Vec<_>>>()?).into())
 }

@@ -128,7 +128,7 @@ fn follow<Batch>(from: &mut impl Subscriber, index: usize, plan: &Plan<Batch>) -
     Ok(Receipt { tally, last_row_ns })
 }
 
-fn join<T>(threads: Vec<ScopedJoinHandle<Result<T>>>) -> Result<Vec<T>> {
+pub(crate) fn join<T>(threads: Vec<ScopedJoinHandle<Result<T>>>) -> Result<Vec<T>> {
     threads.into_iter().map(|t| t.join().map_err(|_| anyhow!("a client panicked"))?).collect()
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub(crate) use live::{messages, stored};
+pub(crate) use live::{join, messages, stored};
 
 use crate::contestant::Contestant;
 use crate::rows::pool;

@@ -13,7 +13,6 @@ use tabletide_wire::{Answer, Message};
 
 use crate::Client;
 use crate::link::unexpected;
-use crate::subscribe::check_enabled;
 
 impl Client {
     /// Sends rows as one message to a subject or pattern that is no table's name, and returns how
@@ -42,7 +41,7 @@ impl Client {
     pub fn enable_commands(&self, commands: &[impl AsRef<str>]) -> Result<()> {
         let list: Vec<_> =
             commands.iter().map(|name| name.as_ref().trim().to_ascii_lowercase()).collect();
-        check_enabled(&list).map(|()| *self.0.enabled_commands.lock() = list)
+        crate::Command::check_enabled(&list).map(|()| *self.0.enabled_commands.lock() = list)
     }
 
     /// Its `enable_control_msgs`.

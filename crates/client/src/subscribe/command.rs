@@ -36,7 +36,16 @@ impl Command {
 
     /// Checks a list for [`Client::enable_commands`](crate::Client::enable_commands), in lower case.
     pub fn check_enabled(list: &[String]) -> Result<()> {
-        check_enabled(list)
+        for entry in list {
+            let name = entry.strip_prefix('!').unwrap_or(entry);
+            let known = name == ALL || Command::NAMES.contains(&name);
+            ensure!(
+                known,
+                Invalid,
+                "{entry:?} is no command; use subscribe, unsubscribe or {ALL}, or !NAME to leave one out"
+            );
+        }
+        Ok(())
     }
 
     fn name(&self) -> &'static str {
@@ -93,20 +102,6 @@ impl FromStr for Command {
             Self::Unsubscribe(subjects)
         })
     }
-}
-
-/// Checks a list of the commands that CONTROL messages may run.
-pub(crate) fn check_enabled(list: &[String]) -> Result<()> {
-    for entry in list {
-        let name = entry.strip_prefix('!').unwrap_or(entry);
-        let known = name == ALL || Command::NAMES.contains(&name);
-        ensure!(
-            known,
-            Invalid,
-            "{entry:?} is no command; use subscribe, unsubscribe or {ALL}, or !NAME to leave one out"
-        );
-    }
-    Ok(())
 }
 
 /// Runs the command of a CONTROL message, if it is in the list.

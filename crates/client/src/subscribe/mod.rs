@@ -15,7 +15,6 @@ mod subscription;
 mod uplink;
 
 pub use command::Command;
-pub(crate) use command::check_enabled;
 pub use control::Closer;
 pub(crate) use control::Control;
 pub use delivery::{Delivery, Offsets};

@@ -23,6 +23,7 @@ struct Project {
     sender: Sender,
     tables: HashMap<Identity, Feeding>,
     fetched: Vec<Delivery>,
+    fetched_bytes: usize,
     /// The runs that fed this link's mirrors before it: the peer's own, before it restarted.
     earlier_runs: Vec<u64>,
     /// Whether some mirror may be adrift, whose table could be dropped without a word.
@@ -50,8 +51,16 @@ impl Incoming {
             let (joined, peer) = (self.linked.join(project)?, self.linked.peer.clone());
             let (sender, earlier_runs) = (joined.interest.session.sender(), vec![peer.run]);
             let (tables, fetched) = Default::default();
-            let new =
-                Project { joined, peer, sender, tables, fetched, earlier_runs, has_adrift: false };
+            let new = Project {
+                joined,
+                peer,
+                sender,
+                tables,
+                fetched,
+                fetched_bytes: 0,
+                earlier_runs,
+                has_adrift: false,
+            };
             self.projects.insert(project.clone(), new);
         }
         let project = self.projects.get_mut(project).expect("it was just put there");
@@ -76,8 +85,12 @@ impl Project {
     }
 
     fn keep_fetched(&mut self, delivery: Delivery) -> Result<()> {
-        let held: usize = self.fetched.iter().map(|kept| kept.batch.bytes() + 256).sum();
-        ensure!(held <= limits::FRAME_BYTES, Protocol, "more rows came than were fetched");
+        ensure!(
+            self.fetched_bytes <= limits::FRAME_BYTES,
+            Protocol,
+            "more rows came than were fetched"
+        );
+        self.fetched_bytes += delivery.batch.bytes() + 256;
         self.fetched.push(delivery);
         Ok(())
     }
@@ -132,6 +145,7 @@ impl Project {
             }
             Word::Fetched { number, reached } => {
                 let deliveries = std::mem::take(&mut self.fetched);
+                self.fetched_bytes = 0;
                 exchange
                     .hear_fetched(number, reached.map(|reached| Fetched { deliveries, reached }));
             }

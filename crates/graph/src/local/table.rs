@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::Schema as ArrowSchema;
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::Expr;
 use tabletide_model::convert::conform;
-use tabletide_model::{Column, ColumnType, Error, Result, Schema, Shape, error};
+use tabletide_model::{Error, Result, Schema, Shape, error};
 use tabletide_query::{Formula, STACK_BYTES, explain};
 
 use super::UpdateGraph;
@@ -77,12 +77,7 @@ impl Draft {
     }
 
     fn finish(self) -> Result<(Layout, Plan)> {
-        let column = |(name, of): (String, _)| match ColumnType::from_arrow(&of) {
-            Ok(of) => Ok(Column::new(name, of)),
-            Err(error) => Err(error.within(format_args!("column {name:?}"))),
-        };
-        let columns = self.names.into_iter().zip(types(&self.plan.schema)).map(column);
-        let schema = Schema::new(columns.collect::<Result<_>>()?)?;
+        let schema = self.plan.named(&self.names)?;
         let hidden: Vec<_> = types(&self.plan.schema).skip(schema.columns().len()).collect();
         let plan = self.plan.cast(types(schema.arrow()).chain(hidden))?;
         Ok((

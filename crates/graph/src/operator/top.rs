@@ -50,8 +50,10 @@ impl Top {
     /// With one group in order of arrival, only one end of a batch can matter.
     fn trim(&self, rows: Rows) -> Rows {
         let plain = !self.retracts && self.by.is_empty() && self.order.is_empty();
-        let len = if plain { rows.len.min(self.count) } else { rows.len };
-        rows.slice(if self.last { rows.len - len } else { 0 }, len)
+        if !plain || rows.len <= self.count {
+            return rows;
+        }
+        rows.slice(if self.last { rows.len - self.count } else { 0 }, self.count)
     }
 
     fn groups(&mut self, rows: &Rows) -> Result<Vec<u32>> {

@@ -53,6 +53,16 @@ pub(crate) fn types(schema: &Schema) -> impl Iterator<Item = DataType> {
 }
 
 impl Plan {
+    /// Its first columns under these names, as a table would hold them.
+    pub(crate) fn named<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a String>,
+    ) -> Result<tabletide_model::Schema> {
+        let fields =
+            names.into_iter().zip(types(&self.schema)).map(|(name, of)| Field::new(name, of, true));
+        tabletide_model::Schema::from_arrow(&Schema::new(fields.collect::<Vec<_>>()))
+    }
+
     pub(crate) fn leaf(nth: usize, schema: &Schema, shape: Shape) -> Self {
         let schema = schema_of(types(schema));
         Self { step: Step::Leaf(nth), inputs: Vec::new(), schema, shape, key: None }

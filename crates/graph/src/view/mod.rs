@@ -11,7 +11,7 @@ mod options;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use tabletide_engine::{Planned, Planner, Source, Work};
-use tabletide_model::{Column, ColumnType, Result, Schema, Shape, Subject};
+use tabletide_model::{Result, Schema, Shape, Subject};
 use tabletide_query::Select;
 
 use self::lower::Lowering;
@@ -53,7 +53,7 @@ impl Planner for Views {
         let plan = lowering.lower(&select.plan)?;
         let scans = lowering.finish()?;
 
-        let schema = columns(select.plan.schema().inner(), &plan)?;
+        let schema = plan.named(select.plan.schema().fields().iter().map(|field| field.name()))?;
         let plan = plan.cast(types(schema.arrow()))?;
         let key =
             plan.key.iter().flatten().map(|part| schema.columns()[part[0]].name.clone()).collect();
@@ -70,16 +70,6 @@ impl Planner for Views {
         let sources = sources.into_iter().map(|source| source.subject).collect();
         Ok(Planned { sources, schema, key, work })
     }
-}
-
-fn columns(names: &SchemaRef, plan: &Plan) -> Result<Schema> {
-    let column = |(field, of): (&datafusion::arrow::datatypes::FieldRef, _)| {
-        let placed =
-            |e: tabletide_model::Error| e.within(format_args!("column {:?}", field.name()));
-        Ok(Column::new(field.name(), ColumnType::from_arrow(&of).map_err(placed)?))
-    };
-    let columns = names.fields().iter().zip(types(&plan.schema)).map(column);
-    Schema::new(columns.collect::<Result<_>>()?)
 }
 
 /// A view that only filters and projects.

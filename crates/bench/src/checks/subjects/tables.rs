@@ -82,8 +82,7 @@ fn warm_up(
 ) -> Result<Subscription> {
     thread::scope(|scope| {
         let threads = publishers.iter().map(|rota| scope.spawn(|| rota.begin(first)));
-        let mut threads = threads.collect::<Vec<_>>().into_iter();
-        threads.try_for_each(|thread| thread.join().map_err(|_| anyhow!("a client panicked"))?)
+        driver::join(threads.collect())
     })?;
     let count = publishers.iter().map(|rota| rota.tables.len()).sum::<usize>();
     let owed = Totals::of(pool()[..BATCH_ROWS].iter().cycle().take(count * BATCH_ROWS).copied());

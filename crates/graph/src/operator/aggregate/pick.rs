@@ -117,18 +117,20 @@ impl Choice {
         (rows, groups): (&Rows, &[u32]),
         columns: Option<&[usize]>,
     ) -> Result<()> {
+        let kept: (Rows, Vec<u32>);
         let (rows, groups) = match self.needs.and_then(|at| rows.columns[at].logical_nulls()) {
             Some(known) => {
                 let groups = known.valid_indices().map(|row| groups[row]).collect();
-                (rows.clone().filter(known.into_inner())?, groups)
+                kept = (rows.clone().filter(known.into_inner())?, groups);
+                (&kept.0, &kept.1[..])
             }
-            None => (rows.clone(), groups.to_vec()),
+            None => (rows, groups),
         };
         let ranks = Ranks::new(&rows.columns, &self.order)?;
         let place =
             |row| (ranks.get(row), if self.latest { !rows.ids[row] } else { rows.ids[row] });
         match columns {
-            Some(columns) => index.insert(&groups, place, &rows.pick(columns))?,
+            Some(columns) => index.insert(groups, place, &rows.pick(columns))?,
             None => groups.iter().enumerate().for_each(|(row, &g)| index.remove(g, &place(row))),
         }
         Ok(())
