@@ -147,6 +147,7 @@ class Client(Closing):
         time_column: str | None = None,
         dedupe_on: str | Iterable[str] | None = None,
         retain_rows: int | None = None,
+        raft_group: int | None = None,
         *,
         retain_bytes: int | None = None,
         retain_for: str | dt.timedelta | None = None,
@@ -162,6 +163,7 @@ class Client(Closing):
             time_column: What `since`, `until` and `replay` go by, in place of commit time.
             dedupe_on: A row is dropped if a retained one has the same values in these columns.
             retain_rows: Keeps only so many of the newest rows.
+            raft_group: On a cluster, replicates the table in this group: any number from 2.
             retain_bytes: Keeps only about so much.
             retain_for: Keeps rows only so long, such as `"2h"`.
             exist_ok: Leaves a table that was made in the same way as it is.
@@ -175,6 +177,7 @@ class Client(Closing):
             "retain_rows": retain_rows,
             "retain_bytes": retain_bytes,
             "retain_for": None if retain_for is None else text(retain_for),
+            "raft_group": raft_group,
         }
         return _info(self._inner.create_table(table, definition, exist_ok))
 

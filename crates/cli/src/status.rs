@@ -72,7 +72,7 @@ pub fn status_json(status: &Status) -> Json {
 /// A table as programs are shown it.
 pub fn table_json(table: &TableInfo) -> Json {
     let TableInfo { subject, definition, offsets, bytes, rows, shape, view, failure, .. } = table;
-    let Definition { schema, storage, filter_column, time_column, dedupe_on, retention } =
+    let Definition { schema, storage, filter_column, time_column, dedupe_on, retention, .. } =
         definition;
     let columns = schema.columns().iter().map(|c| json!({ "name": c.name, "type": c.column_type }));
     json!({
@@ -90,6 +90,7 @@ pub fn table_json(table: &TableInfo) -> Json {
         "retain_rows": retention.rows,
         "retain_bytes": retention.bytes,
         "retain_seconds": retention.age.map(|age| age.as_secs_f64()),
+        "raft_group": definition.raft_group,
         "view": view,
         "failure": failure,
     })

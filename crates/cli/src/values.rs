@@ -31,6 +31,9 @@ pub(crate) struct Settings {
     /// Keep rows only this long, such as 90s, 2h or 7d
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     retain_for: Option<std::time::Duration>,
+    /// On a cluster, replicate it in this Raft group: any number from 2
+    #[arg(long, value_name = "N")]
+    raft_group: Option<u32>,
 }
 
 impl Settings {
@@ -56,6 +59,7 @@ impl Settings {
                 bytes: self.retain_bytes.or(bytes),
                 age: self.retain_for.or(age),
             },
+            raft_group: self.raft_group.or(base.raft_group),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Offset;
+use crate::{Endpoint, Offset};
 
 /// The result of any Tabletide operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -79,6 +79,8 @@ codes! {
     Failed = "failed",
     /// The caller ended its own wait.
     Interrupted = "interrupted",
+    /// This node does not lead the table's Raft group. [`Error::leader`] does, if that is known.
+    NotLeader = "not_leader",
 }
 
 /// What became of the rows of a publish that failed.
@@ -101,14 +103,15 @@ struct Details {
     outcome: Option<Outcome>,
     offsets: Option<Range<Offset>>,
     rows: Option<Range<u64>>,
+    leader: Option<Endpoint>,
 }
 
 impl Error {
     /// An error with no further details.
     #[cold]
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self(Box::new(Details { code, message, outcome: None, offsets: None, rows: None }))
+        let (message, outcome) = (message.into(), None);
+        Self(Box::new(Details { code, message, outcome, offsets: None, rows: None, leader: None }))
     }
 
     /// Puts `context` before the message.
@@ -133,6 +136,17 @@ impl Error {
     pub fn with_rows(mut self, rows: Range<u64>) -> Self {
         self.0.rows = Some(rows);
         self
+    }
+
+    /// Says which node to ask instead.
+    pub fn with_leader(mut self, leader: Option<Endpoint>) -> Self {
+        self.0.leader = leader;
+        self
+    }
+
+    /// The node to ask instead.
+    pub fn leader(&self) -> Option<&Endpoint> {
+        self.0.leader.as_ref()
     }
 
     /// What kind of thing went wrong.

@@ -84,6 +84,8 @@ pub struct Definition {
     pub dedupe_on: Vec<String>,
     /// When rows are trimmed.
     pub retention: Retention,
+    /// The Raft group that replicates it, on a cluster. Groups are numbered from 2.
+    pub raft_group: Option<u32>,
 }
 
 impl From<Schema> for Definition {
@@ -95,6 +97,7 @@ impl From<Schema> for Definition {
             time_column: None,
             dedupe_on: Vec::new(),
             retention: Retention::default(),
+            raft_group: None,
         }
     }
 }

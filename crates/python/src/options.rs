@@ -84,6 +84,7 @@ pub(crate) struct Definition {
     retain_rows: Option<u64>,
     retain_bytes: Option<u64>,
     retain_for: Option<String>,
+    raft_group: Option<u32>,
 }
 
 impl Definition {
@@ -98,6 +99,7 @@ impl Definition {
             time_column: self.time_column,
             dedupe_on: self.dedupe_on,
             retention: rust::Retention { rows: self.retain_rows, bytes: self.retain_bytes, age },
+            raft_group: self.raft_group,
         })
     }
 }

@@ -16,13 +16,18 @@ enum Door {
     Native,
     /// HTTP/2 without TLS, which begins with `PRI`.
     Flight,
+    /// A request begins with `API`.
+    DolphinDb,
+    Http,
 }
 
 impl Door {
     /// The native door also tells strangers what the port is.
-    fn of(first: u8) -> Self {
-        match first {
-            b'P' => Self::Flight,
+    fn of(first: [u8; 2]) -> Self {
+        match &first {
+            b"PR" => Self::Flight,
+            b"AP" => Self::DolphinDb,
+            b"GE" | b"PO" | b"PU" | b"PA" | b"HE" | b"OP" | b"DE" => Self::Http,
             _ => Self::Native,
         }
     }
@@ -33,6 +38,8 @@ pub(crate) async fn greet(shared: Arc<Shared>, stream: TcpStream, caller: Caller
         Some(Door::Native) => door::serve(shared, stream, caller).await,
         // Boxed, so that a connection takes only its own door's memory.
         Some(Door::Flight) => Box::pin(flight(&shared, stream, &caller)).await,
+        Some(Door::DolphinDb) => Box::pin(crate::dolphindb::serve(shared, stream, caller)).await,
+        Some(Door::Http) => Box::pin(crate::http::serve(shared, stream, caller)).await,
         None => {}
     }
 }
@@ -41,9 +48,9 @@ pub(crate) async fn greet(shared: Arc<Shared>, stream: TcpStream, caller: Caller
 async fn choose(shared: &Shared, stream: &TcpStream) -> Option<Door> {
     let place = shared.connections.try_acquire();
     let patience = if place.is_ok() { shared.silence_timeout } else { UNPLACED };
-    let mut first = [0];
+    let mut first = [0; 2];
     let seen = timeout(patience, stream.peek(&mut first)).await.ok()?.ok()?;
-    (seen > 0).then(|| Door::of(first[0]))
+    (seen > 0).then(|| Door::of(first))
 }
 
 async fn flight(shared: &Shared, stream: TcpStream, caller: &Caller) {

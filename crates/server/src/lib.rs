@@ -17,8 +17,10 @@
 mod answer;
 mod config;
 mod deliver;
+mod dolphindb;
 mod door;
 mod greet;
+mod http;
 mod push;
 mod query;
 mod server;

@@ -1,0 +1,1 @@
+//! The users, permissions and TLS settings of Tabletide.

@@ -1,0 +1,1 @@
+//! The DolphinDB door of Tabletide.
