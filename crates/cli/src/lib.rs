@@ -1,5 +1,8 @@
 //! The `tabletide` command. Data goes to standard output, and all else to standard error.
 
+mod backup;
+mod check;
+mod completions;
 mod copy;
 mod deliveries;
 mod demo;
@@ -9,6 +12,7 @@ mod output;
 mod publish;
 mod push;
 mod replay;
+mod run;
 mod send;
 mod serve;
 mod shell;
@@ -18,6 +22,7 @@ mod sql;
 mod status;
 mod subscribe;
 mod upstream;
+mod user;
 mod values;
 
 use std::ffi::OsString;
@@ -95,6 +100,16 @@ enum Command {
     Request(Request),
     /// Listen for pushes, and write out their rows
     Receive(push::Receive),
+    /// Run a DolphinDB script on the server
+    Run(run::Run),
+    /// Manage the users who may connect
+    User(user::User),
+    /// Verify a data folder, and say how to recover from damage
+    Check(check::Check),
+    /// Copy a running server's data, as it stood at one moment
+    Backup(backup::Backup),
+    /// Write the script with which a shell completes this command
+    Completions(completions::Completions),
 }
 
 // The commands that the shell has too.
@@ -144,6 +159,11 @@ impl Command {
             Self::Unsubscribe(command) => command.run(&server.client()?),
             Self::Request(request) => request.run(&server.client()?),
             Self::Receive(command) => command.run(),
+            Self::Run(command) => command.run(server),
+            Self::User(command) => command.run(server),
+            Self::Check(command) => command.run(server),
+            Self::Backup(command) => command.run(server),
+            Self::Completions(command) => command.run(server),
         }
     }
 }

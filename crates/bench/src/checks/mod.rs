@@ -1,6 +1,8 @@
 //! Targets that compare Tabletide with itself, with a fixed bound, or with another product.
 
+mod access;
 mod blink;
+mod dolphindb;
 mod flight;
 mod history;
 mod idle;
@@ -42,7 +44,7 @@ pub struct Finding {
 pub type Check = fn(&Setup) -> Result<Option<Finding>>;
 
 /// Every check with its name, in the order of the report.
-pub const ALL: [(&str, Check); 24] = [
+pub const ALL: [(&str, Check); 28] = [
     ("stalled", variants::stalled),
     ("idle", idle::idle),
     ("push", variants::push),
@@ -65,6 +67,10 @@ pub const ALL: [(&str, Check); 24] = [
     ("subjects-link", subjects::link),
     ("subjects-tables", subjects::tables),
     ("subjects-routing", subjects::routing),
+    ("dolphindb-raw", dolphindb::raw),
+    ("dolphindb-cpu", dolphindb::cpu),
+    ("tls", access::tls),
+    ("idle-5000", access::idle_subscribers),
     ("import-time", import::time),
     ("import-memory", import::memory),
 ];
