@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use futures::{Sink, Stream};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::door::Caller;
@@ -10,6 +12,14 @@ use crate::server::Shared;
 pub(crate) async fn serve(
     _shared: Arc<Shared>,
     _stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    _caller: Caller,
+) {
+}
+
+/// Each item of `socket` is one binary message.
+pub(crate) async fn serve_websocket(
+    _shared: Arc<Shared>,
+    _socket: impl Stream<Item = Bytes> + Sink<Bytes> + Unpin + Send + 'static,
     _caller: Caller,
 ) {
 }
