@@ -16,10 +16,12 @@ pub(crate) async fn serve(
 ) {
 }
 
-/// Each item of `socket` is one binary message.
+/// Each item of `socket` is one binary message. `filter` is the decoded value of `filter` in the
+/// URL's query, where the JavaScript SDK puts the condition of a subscription.
 pub(crate) async fn serve_websocket(
     _shared: Arc<Shared>,
     _socket: impl Stream<Item = Bytes> + Sink<Bytes> + Unpin + Send + 'static,
     _caller: Caller,
+    _filter: Option<String>,
 ) {
 }
