@@ -245,6 +245,7 @@ impl Session {
             followers: self.router.describe(),
             upstreams: self.describe_upstreams(),
             links: self.shared.roster.describe(),
+            raft: Vec::new(),
         }
     }
 

@@ -11,6 +11,7 @@ pub mod limits;
 mod link;
 mod message;
 mod pool;
+mod raft;
 mod schema;
 mod subject;
 mod subscription;
@@ -27,6 +28,7 @@ pub use error::{Code, Error, Outcome, Result};
 pub use link::{LinkInfo, Original, Reached, Traffic, Word};
 pub use message::{Bundle, Label, TIME_SUBJECT};
 pub use pool::{Balance, Group};
+pub use raft::{CLUSTER_GROUP, ClusterChange, NodeId, NodeInfo, RaftGroupInfo, Role};
 pub use schema::{Column, OFFSET_COLUMN, Schema};
 pub use subject::{Subject, check_name};
 pub use subscription::{

@@ -367,4 +367,6 @@ pub struct Status {
     pub upstreams: Vec<crate::UpstreamInfo>,
     /// The server's links to others, by address.
     pub links: Vec<crate::LinkInfo>,
+    /// The Raft groups of its cluster, by number.
+    pub raft: Vec<crate::RaftGroupInfo>,
 }
