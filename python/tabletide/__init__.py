@@ -13,6 +13,7 @@ from ._delivery import Delivery
 from ._errors import (
     BadValueError,
     ClosedError,
+    DeniedError,
     Error,
     FailedError,
     GapError,
@@ -24,6 +25,7 @@ from ._errors import (
     SqlError,
     TableChangedError,
     TableExistsError,
+    UnauthenticatedError,
     UnavailableError,
 )
 from ._filters import Buckets, Range
@@ -45,6 +47,7 @@ __all__ = [
     "Client",
     "ClosedError",
     "Delivery",
+    "DeniedError",
     "Error",
     "FailedError",
     "GapError",
@@ -67,6 +70,7 @@ __all__ = [
     "Table",
     "TableChangedError",
     "TableExistsError",
+    "UnauthenticatedError",
     "UnavailableError",
     "Update",
     "UpdateGraph",

@@ -27,6 +27,7 @@ from ._options import (
     client_options,
     subscribe_options,
     table_columns,
+    with_environment,
 )
 from ._readers import Replay
 from ._remote import Link, Shared
@@ -72,6 +73,11 @@ def connect(
         address: By default `$TABLETIDE_SERVER`, or else `127.0.0.1:8848`.
         project: The project of every table that the client names.
         name: By this a sorted pool chooses, lowest first: an underscore and the process id.
+        user: Who it is, to a server that has users. By default `$TABLETIDE_USER`.
+        password: By default `$TABLETIDE_PASSWORD`.
+        tls: Whether to use TLS. By default it does beyond loopback, and on it with `tls_ca`.
+        tls_ca: A PEM file of the certificate authorities to trust, in place of the system's. By
+            default `$TABLETIDE_TLS_CA`.
         zone: The zone of published times that have none, for columns that have one, and the
             reverse.
         connect_timeout: Seconds for which a call tries to reach a server that is away: 2.
@@ -81,9 +87,8 @@ def connect(
     if address is None:
         address = os.environ.get("TABLETIDE_SERVER", _native.DEFAULT_ADDRESS)
     address = ",".join(names(address))
-    return Client(
-        _native.Client(address, client_options(project, **options)), f"{project} at {address}"
-    )
+    settings = client_options(project, **with_environment(options))
+    return Client(_native.Client(address, settings), f"{project} at {address}")
 
 
 def open(

@@ -83,6 +83,18 @@ class UnavailableError(Error):
     code = "unavailable"
 
 
+class DeniedError(Error):
+    """The user lacks a right, or the server's rules forbid it."""
+
+    code = "denied"
+
+
+class UnauthenticatedError(Error):
+    """The server has users, and the name and password are missing or wrong."""
+
+    code = "unauthenticated"
+
+
 class ClosedError(Error):
     """The client, writer or subscription has ended."""
 

@@ -1,5 +1,6 @@
 """Keyword arguments, and the form in which the native module takes them."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
@@ -14,6 +15,10 @@ Balance = Literal["round_robin", "weighted", "sorted"]
 
 class Options(TypedDict, total=False):
     name: str | None
+    user: str | None
+    password: str | None
+    tls: bool | None
+    tls_ca: str | os.PathLike[str] | None
     zone: str | None
     connect_timeout: float | None
     publish_timeout: float | None
@@ -23,12 +28,35 @@ class Options(TypedDict, total=False):
 def client_options(
     project: str,
     name: str | None = None,
+    user: str | None = None,
+    password: str | None = None,
+    tls: bool | None = None,
+    tls_ca: str | os.PathLike[str] | None = None,
     zone: str | None = None,
     connect_timeout: float | None = None,
     publish_timeout: float | None = None,
     silence_timeout: float | None = None,
 ) -> dict[str, Any]:
+    if (user is None) != (password is None):
+        raise InvalidError("give both a user and a password, or neither")
     return locals()
+
+
+def with_environment(options: Options) -> Options:
+    """Fills in what the command would take from the environment."""
+    filled, variable = options.copy(), os.environ.get
+    if options.get("user") is None:
+        filled["user"] = variable("TABLETIDE_USER") or None
+    if filled["user"] is not None and options.get("password") is None:
+        filled["password"] = variable("TABLETIDE_PASSWORD")
+    if options.get("tls") is None:
+        modes, mode = {"auto": None, "on": True, "off": False}, variable("TABLETIDE_TLS", "auto")
+        if mode not in modes:
+            raise InvalidError(f"TABLETIDE_TLS is {mode!r}; use auto, on or off")
+        filled["tls"] = modes[mode]
+    if options.get("tls_ca") is None:
+        filled["tls_ca"] = variable("TABLETIDE_TLS_CA") or None
+    return filled
 
 
 def table_columns(columns: Any) -> Any:

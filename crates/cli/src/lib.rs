@@ -7,6 +7,7 @@ mod copy;
 mod deliveries;
 mod demo;
 mod interrupt;
+mod logs;
 mod manage;
 mod output;
 mod publish;
@@ -15,6 +16,7 @@ mod replay;
 mod run;
 mod send;
 mod serve;
+mod settings;
 mod shell;
 mod source;
 mod source_position;
@@ -27,11 +29,12 @@ mod values;
 
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use tabletide_client::{Client, Options};
+use tabletide_client::{Client, Credentials, Options, Tls, TlsMode};
 
 pub use status::{status_json, table_json};
 
@@ -71,12 +74,37 @@ struct Connection {
     /// This client's name; a sorted pool chooses the lowest [default: _ and the process id]
     #[arg(long, global = true)]
     name: Option<String>,
+    /// Who to log in as. The password is TABLETIDE_PASSWORD, or else is asked for
+    #[arg(long, global = true, env = "TABLETIDE_USER", value_name = "NAME")]
+    user: Option<String>,
+    /// Whether to use TLS; auto does beyond loopback, and on it with --tls-ca
+    #[arg(
+        long,
+        global = true,
+        env = "TABLETIDE_TLS",
+        value_name = "auto|on|off",
+        default_value = "auto"
+    )]
+    tls: TlsMode,
+    /// The certificate authorities to trust, in place of the system's
+    #[arg(long, global = true, env = "TABLETIDE_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    #[arg(skip)]
+    credentials: Option<Credentials>,
 }
 
 impl Connection {
     fn options(&self) -> Options {
         let (project, default) = (self.project.clone(), Options::default());
-        Options { project, name: self.name.clone().unwrap_or(default.name), ..default }
+        let (name, credentials) =
+            (self.name.clone().unwrap_or(default.name), self.credentials.clone());
+        let tls = Tls { mode: self.tls, ca: self.tls_ca.clone(), server_name: None };
+        Options { project, name, credentials, tls, ..default }
+    }
+
+    fn with_password(self) -> Result<Self> {
+        let name = self.user.as_deref().filter(|name| !name.is_empty());
+        Ok(Self { credentials: name.map(user::credentials).transpose()?, ..self })
     }
 
     fn client(&self) -> Result<Client> {
@@ -150,7 +178,11 @@ enum Request {
 }
 
 impl Command {
-    fn run(self, server: &Connection) -> Result<()> {
+    fn run(self, server: Connection) -> Result<()> {
+        use Command::{Check, Completions, Demo, Receive, Serve, User};
+        let is_local =
+            matches!(self, Demo(_) | Serve(_) | Receive(_) | User(_) | Check(_) | Completions(_));
+        let server = &if is_local { server } else { server.with_password()? };
         match self {
             Self::Demo(command) => command.run(),
             Self::Serve(command) => command.run(server),
@@ -160,7 +192,7 @@ impl Command {
             Self::Request(request) => request.run(&server.client()?),
             Self::Receive(command) => command.run(),
             Self::Run(command) => command.run(server),
-            Self::User(command) => command.run(server),
+            Self::User(command) => command.run(),
             Self::Check(command) => command.run(server),
             Self::Backup(command) => command.run(server),
             Self::Completions(command) => command.run(server),
@@ -203,7 +235,7 @@ fn counted(count: u64, thing: &str) -> String {
 /// Runs the command with these arguments, of which the first is its own name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let Cli { server, command } = Cli::parse_from(arguments);
-    match command.run(&server) {
+    match command.run(server) {
         Err(error) if !is_closed_pipe(&error) => {
             say!("error: {error:#}");
             ExitCode::FAILURE

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
 use parking_lot::Mutex;
+use tabletide_access::{Connector, Credentials, Tls};
 use tabletide_model::{
     Ack, Column, Definition, Endpoint, Filter, Offset, PublishTable, Result, Start, Status,
     Subject, TableInfo, Value, ensure,
 };
-use tabletide_wire::{Answer, Call, Inbox, Message, Outbox};
+use tabletide_wire::{Answer, Call, Message};
 
 use crate::link::{Backoff, Link, is_lost, unexpected};
 use crate::publish::Connection;
@@ -29,6 +30,10 @@ pub struct Options {
     pub project: String,
     /// Its name, by which a sorted pool chooses: an underscore and its process id, unless it is given.
     pub name: String,
+    /// Who it is, to a server that has users.
+    pub credentials: Option<Credentials>,
+    /// How its connections are protected. By default those beyond loopback have TLS.
+    pub tls: Tls,
     /// The zone of published times that have none, for columns that have one, and the reverse.
     pub zone: Option<String>,
     /// How long a call tries to reach a server that is away.
@@ -44,6 +49,8 @@ impl Default for Options {
         Self {
             project: "default".into(),
             name: format!("_{}", std::process::id()),
+            credentials: None,
+            tls: Tls::default(),
             zone: None,
             connect_timeout: Duration::from_secs(2),
             publish_timeout: Duration::from_secs(30),
@@ -73,6 +80,7 @@ pub struct Client(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     transport: Box<dyn Transport>,
+    connector: Connector,
     options: Options,
     idle: Mutex<Vec<Connection>>,
     subscriptions: Mutex<Vec<Weak<Control>>>,
@@ -99,8 +107,15 @@ impl Client {
         ensure!(options.name.len() <= most, Limit, "a client's name may have at most {most} bytes");
         let (transport, (idle, subscriptions, enabled_commands)) =
             (Box::new(transport), Default::default());
-        let client =
-            Self(Arc::new(Shared { transport, options, idle, subscriptions, enabled_commands }));
+        let connector = Connector::new(options.tls.clone())?;
+        let client = Self(Arc::new(Shared {
+            transport,
+            connector,
+            options,
+            idle,
+            subscriptions,
+            enabled_commands,
+        }));
         client.put_back(Connection::new(client.dial()?));
         Ok(client)
     }
@@ -112,10 +127,10 @@ impl Client {
 
     /// One attempt at a new connection.
     pub(crate) fn dial_once(&self) -> Result<Link> {
-        let (Shared { transport, options, .. }, mut outbox) = (&*self.0, Outbox::dialling());
-        outbox.push(&Message::Hello { project: options.project.clone() });
-        let mut link =
-            Link::new(transport.dial()?, Inbox::dialling(), outbox, options.silence_timeout)?;
+        let Shared { transport, connector, options, .. } = &*self.0;
+        let mut link = Link::dialled(transport.dial()?, connector, options.silence_timeout)?;
+        options.credentials.iter().try_for_each(|credentials| link.log_in(credentials))?;
+        link.outbox.push(&Message::Hello { project: options.project.clone() });
         link.flush().map(|()| link)
     }
 

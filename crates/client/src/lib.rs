@@ -35,6 +35,7 @@ mod query;
 mod send;
 mod share;
 mod subscribe;
+mod tls;
 mod transport;
 mod upstream;
 
@@ -50,11 +51,12 @@ pub use subscribe::{
     Closer, Command, Delivery, Handler, Handling, Merged, Offsets, Patterns, Receiver, Replay,
     ReplayOptions, SubscribeOptions, Subscription,
 };
+pub use tabletide_access::{Credentials, Tls, TlsMode};
 pub use tabletide_model::{
     Ack, Balance, Change, Code, Column, ColumnType, Definition, Endpoint, Error, Filter,
     FollowerInfo, Group, Identity, Kind, LinkInfo, Nanos, OFFSET_COLUMN, Offset, Outcome, Result,
     Retention, Schema, Shape, Start, Status, Stop, Storage, Subject, SubscriptionInfo, TableInfo,
     Time, Traffic, Unit, UpstreamInfo, UpstreamName, Value, ViewInfo,
 };
-pub use transport::Transport;
+pub use transport::{Dialled, Transport};
 pub use upstream::UpstreamOptions;

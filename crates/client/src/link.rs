@@ -9,11 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tabletide_model::{Code, Error, Result, error};
+use tabletide_access::Connector;
+use tabletide_model::{Code, Credentials, Error, Result, error};
 pub(crate) use tabletide_wire::lost;
 use tabletide_wire::{Answer, Call, Frame, Inbox, Message, Outbox};
 
+use crate::Dialled;
 use crate::interrupt::{self, SLICE};
+use crate::tls::{Decrypter, Encrypter};
 
 pub(crate) fn is_lost(error: &Error) -> bool {
     error.code() == Code::Unavailable
@@ -28,7 +31,7 @@ pub(crate) fn unexpected() -> Error {
     error!(Protocol, "the other end sent a message that makes no sense here")
 }
 
-fn must_wait(error: &io::Error) -> bool {
+pub(crate) fn must_wait(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }
 
@@ -44,6 +47,7 @@ pub(crate) struct Socket {
     socket: Arc<socket2::Socket>,
     silence: Duration,
     deaf: Arc<AtomicBool>,
+    tls: Option<Arc<Encrypter>>,
 }
 
 impl Socket {
@@ -72,6 +76,9 @@ impl Socket {
     fn write(&self, outbox: &mut Outbox, flags: i32) -> io::Result<()> {
         #[cfg(target_os = "linux")]
         let flags = flags | rustix::net::SendFlags::NOSIGNAL.bits() as i32;
+        if let Some(tls) = &self.tls {
+            return tls.write(&self.socket, outbox, flags);
+        }
         let written = self.socket.send_vectored_with_flags(&outbox.slices(), flags)?;
         outbox.advance(written);
         Ok(())
@@ -114,6 +121,7 @@ pub(crate) struct Link {
     pub(crate) socket: Socket,
     pub(crate) outbox: Outbox,
     inbox: Inbox,
+    tls: Option<Box<Decrypter>>,
     /// How long reads have waited since anything came.
     waited: Duration,
 }
@@ -138,8 +146,25 @@ impl Link {
             .set_read_timeout(Some(SLICE))
             .and(socket.set_write_timeout(Some(SLICE)))
             .map_err(lost)?;
-        let socket = Socket { socket: Arc::new(socket), silence, deaf: Arc::default() };
-        Ok(Self { socket, outbox, inbox, waited: Duration::ZERO })
+        let socket = Socket { socket: Arc::new(socket), silence, deaf: Arc::default(), tls: None };
+        Ok(Self { socket, outbox, inbox, tls: None, waited: Duration::ZERO })
+    }
+
+    /// For the end that dialled, with TLS if its settings ask for that.
+    pub(crate) fn dialled(dialled: Dialled, tls: &Connector, silence: Duration) -> Result<Self> {
+        let mut link = Self::new(dialled.socket, Inbox::dialling(), Outbox::dialling(), silence)?;
+        let Some(host) = dialled.host else { return Ok(link) };
+        let ends = crate::tls::begin(&link.socket.socket, &host, tls, silence)?;
+        (link.socket.tls, link.tls) = ends.unzip();
+        Ok(link)
+    }
+
+    /// It waits for the answer, so that a wrong password is an error of the dial.
+    pub(crate) fn log_in(&mut self, credentials: &Credentials) -> Result<()> {
+        self.outbox.push(&Message::Login(credentials.clone().into()));
+        self.flush()?;
+        let Message::Answer(answer) = self.reply(None)? else { return Err(unexpected()) };
+        answer.map(drop)
     }
 
     pub(crate) fn flush(&mut self) -> Result<()> {
@@ -148,7 +173,12 @@ impl Link {
 
     /// Whether a link on which no answer is owed has been closed by the other end.
     pub(crate) fn is_stale(&self) -> bool {
-        wait_readable(&[self.as_fd()], Duration::ZERO)
+        self.is_readable(Duration::ZERO)
+    }
+
+    fn is_readable(&self, within: Duration) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.has_more())
+            || wait_readable(&[self.as_fd()], within)
     }
 
     /// A frame that has already been received.
@@ -168,7 +198,7 @@ impl Link {
             }
             let began = Instant::now();
             let left = deadline.map_or(SLICE, |deadline| deadline.saturating_duration_since(began));
-            if (left >= SLICE || wait_readable(&[self.as_fd()], left)) && self.read()? {
+            if (left >= SLICE || self.is_readable(left)) && self.read()? {
                 continue;
             }
             self.note_wait(began.elapsed().min(2 * SLICE))?;
@@ -195,11 +225,16 @@ impl Link {
     /// Returns whether anything came.
     fn read(&mut self) -> Result<bool> {
         let room = self.inbox.room();
-        match self.socket.socket.recv(room.spare_capacity_mut()) {
-            Ok(0) => Err(lost("the other end closed it")),
-            Ok(read) => {
+        let read = match &mut self.tls {
+            Some(tls) => tls.read(&self.socket.socket, room),
+            None => self.socket.socket.recv(room.spare_capacity_mut()).inspect(|read| {
                 // SAFETY: the read has just filled this many bytes after the end.
-                unsafe { room.set_len(room.len() + read) };
+                unsafe { room.set_len(room.len() + read) }
+            }),
+        };
+        match read {
+            Ok(0) => Err(lost("the other end closed it")),
+            Ok(_) => {
                 self.waited = Duration::ZERO;
                 Ok(true)
             }

@@ -10,10 +10,18 @@ use tabletide_model::{Endpoint, Result, error};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A new connection.
+pub struct Dialled {
+    /// A connected stream socket.
+    pub socket: OwnedFd,
+    /// The name that it was dialled by, which TLS checks. Without one it never has TLS.
+    pub host: Option<String>,
+}
+
 /// Makes connections to one server.
 pub trait Transport: Send + Sync {
-    /// A connected stream socket. After an `Unavailable` error the client may try again.
-    fn dial(&self) -> Result<OwnedFd>;
+    /// After an `Unavailable` error the client may try again.
+    fn dial(&self) -> Result<Dialled>;
 }
 
 /// Tries each address in turn, beginning with the one that last answered.
@@ -43,14 +51,15 @@ fn dial(endpoint: &Endpoint) -> io::Result<TcpStream> {
 }
 
 impl Transport for Tcp {
-    fn dial(&self) -> Result<OwnedFd> {
+    fn dial(&self) -> Result<Dialled> {
         let (count, last) = (self.addresses.len(), self.last.load(Ordering::Relaxed));
         let mut failures = Vec::new();
         for nth in (last..last + count).map(|nth| nth % count) {
             match dial(&self.addresses[nth]) {
                 Ok(stream) => {
                     self.last.store(nth, Ordering::Relaxed);
-                    return Ok(stream.into());
+                    let host = Some(self.addresses[nth].host.clone());
+                    return Ok(Dialled { socket: stream.into(), host });
                 }
                 Err(error) => failures.push(format!("{}: {error}", self.addresses[nth])),
             }

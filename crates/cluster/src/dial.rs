@@ -4,14 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tabletide_model::{Result, error};
-use tabletide_wire::{Card, Inbox, Outbox, Peering};
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout};
+use tabletide_model::Result;
+use tabletide_wire::{Card, Peering};
+use tokio::time::{Instant, sleep};
 
-use crate::Mesh;
-use crate::frames::{Link, lost, tune, unexpected};
+use crate::frames::{Link, unexpected};
 use crate::map::Address;
+use crate::{Mesh, Socket};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -56,11 +55,8 @@ pub(crate) async fn keep_up(mesh: Arc<Mesh>, address: SocketAddr, was_given: boo
     });
 }
 
-async fn greet(mesh: &Mesh, address: SocketAddr) -> Result<(Link<TcpStream>, Card)> {
-    let stream = timeout(mesh.silence, TcpStream::connect(address)).await.map_err(lost)?;
-    let stream = stream.map_err(|e| error!(Unavailable, "cannot reach it: {e}"))?;
-    tune(&stream);
-    let mut link = Link::new(stream, Inbox::dialling(), Outbox::dialling());
+async fn greet(mesh: &Mesh, address: SocketAddr) -> Result<(Link<Socket>, Card)> {
+    let mut link = mesh.dialer.dial(&mesh.name_of(address)).await?;
     link.writer.send(&mesh.hello()).await?;
     let Peering::Hello(card) = link.peering(mesh.silence).await? else { return Err(unexpected()) };
     Ok((link, card))

@@ -109,6 +109,11 @@ impl<S: Stream> Link<S> {
 }
 
 impl<S: Stream> Reader<S> {
+    /// As [`Inbox::limit_frames`].
+    pub fn limit_frames(&mut self, bytes: Option<usize>) {
+        self.inbox.limit_frames(bytes);
+    }
+
     /// If it is cancelled, nothing is lost.
     pub async fn frame(&mut self) -> Result<Frame> {
         loop {
@@ -153,7 +158,8 @@ impl<S: Stream> Writer<S> {
             let written = self.half.write_vectored(&self.outbox.slices()).await.map_err(lost)?;
             self.outbox.advance(written);
         }
-        Ok(())
+        // TLS may have taken more than the socket has.
+        self.half.flush().await.map_err(lost)
     }
 
     /// Sends heartbeats until `awaited` is ready.

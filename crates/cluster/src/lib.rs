@@ -5,9 +5,13 @@
 mod carry;
 mod codec;
 mod dial;
+mod dialer;
 pub mod following;
 pub mod frames;
 mod map;
 mod mesh;
+mod socket;
 
+pub use dialer::Dialer;
 pub use mesh::{Mesh, Options};
+pub use socket::Socket;

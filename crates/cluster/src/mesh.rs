@@ -1,7 +1,7 @@
 //! A server's place among the others: whom it has heard of, and which connection is each link.
 
 use std::collections::btree_map::Entry;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::frames::{Link, Stream, unexpected};
 use crate::map::{Address, Known, Map};
-use crate::{carry, dial};
+use crate::{Dialer, carry, dial};
 
 /// Addresses that a server dials.
 const ADDRESSES: usize = 256;
@@ -27,6 +27,8 @@ pub struct Options {
     pub advertise: Option<Endpoint>,
     /// How long a peer may be silent before its link is taken for lost.
     pub silence: Duration,
+    /// How the others are reached.
+    pub dialer: Arc<Dialer>,
 }
 
 /// One server's links.
@@ -34,47 +36,42 @@ pub struct Mesh {
     pub(crate) peers: Peers,
     pub(crate) silence: Duration,
     pub(crate) map: watch::Sender<Map>,
-    links: Vec<SocketAddr>,
-}
-
-/// Names are not looked up, since that alone would reach beyond this host.
-fn loopback(endpoint: &Endpoint) -> Result<SocketAddr> {
-    let Endpoint { host, port } = endpoint;
-    let named = host.eq_ignore_ascii_case("localhost").then_some(IpAddr::V4(Ipv4Addr::LOCALHOST));
-    let ip = named.or(host.parse().ok()).filter(IpAddr::is_loopback).ok_or_else(|| {
-        error!(
-            Denied,
-            "{endpoint} is not a loopback address, and there are no users to check other hosts \
-             against; link servers on 127.0.0.1"
-        )
-    })?;
-    ensure!(*port != 0, Invalid, "a linked server's port cannot be 0");
-    Ok(SocketAddr::new(ip, *port))
+    pub(crate) dialer: Arc<Dialer>,
+    /// The addresses that it was given, each with the name that its certificate must have.
+    links: Vec<(SocketAddr, Endpoint)>,
 }
 
 impl Mesh {
     /// Checks the addresses.
     pub fn new(peers: Peers, options: Options) -> Result<Arc<Self>> {
-        let Options { alias, links, advertise, silence } = options;
-        let links: Vec<_> = links.iter().map(loopback).collect::<Result<_>>()?;
+        let Options { alias, links, advertise, silence, dialer } = options;
+        let resolve = |link: Endpoint| dialer.resolve(&link).map(|address| (address, link));
+        let links: Vec<_> = links.into_iter().map(resolve).collect::<Result<_>>()?;
         ensure!(links.len() <= ADDRESSES, Limit, "a server may link to {ADDRESSES} addresses");
-        let address = advertise.as_ref().map(loopback).transpose()?;
+        let address = advertise.map(|own| dialer.resolve(&own)).transpose()?;
         let (own, (servers, addresses)) =
             (Card { run: random_id(), alias, address }, Default::default());
         let map = watch::Sender::new(Map { own, servers, addresses });
         let view = map.subscribe();
         peers.describe_with(move || view.borrow().describe());
-        Ok(Arc::new(Self { peers, silence, map, links }))
+        Ok(Arc::new(Self { peers, silence, map, dialer, links }))
     }
 
     /// Begins to dial, on the current runtime.
     pub fn start(self: &Arc<Self>) {
-        self.links.iter().for_each(|&address| self.learn(address, None));
+        self.links.iter().for_each(|&(address, _)| self.learn(address, None));
+    }
+
+    pub(crate) fn name_of(&self, address: SocketAddr) -> Endpoint {
+        let given = self.links.iter().find(|link| link.0 == address).map(|link| link.1.clone());
+        given.unwrap_or_else(|| Endpoint { host: address.ip().to_string(), port: address.port() })
     }
 
     /// Tells the others where to dial this server, unless they have been given an address.
     pub fn listens_at(&self, address: SocketAddr) {
-        self.map.send_modify(|map| _ = map.own.address.get_or_insert(address));
+        if self.dialer.reaches(address) {
+            self.map.send_modify(|map| _ = map.own.address.get_or_insert(address));
+        }
     }
 
     /// Waits until each server that it knows of is linked, or has been dialled in vain.
@@ -108,7 +105,7 @@ impl Mesh {
             else {
                 continue;
             };
-            if !address.ip().is_loopback() {
+            if !self.dialer.reaches(address) {
                 tracing::warn!("not linking to {address}, which is not a loopback address");
                 continue;
             }
@@ -174,6 +171,7 @@ impl Mesh {
             tracing::info!("linked to {}", card.alias);
             carry::carry(self, link, &card, &seat).await
         };
+        let mut seated = Seated { mesh: self, run, is_own: &is_own, why: "it was cut off".into() };
         let Err(why) = tokio::select! {
             biased;
             () = async { drop(map.wait_for(|map| !map.servers.get(&run).is_some_and(is_own)).await) } => {
@@ -182,12 +180,27 @@ impl Mesh {
             ended = carried => ended,
         };
         tracing::warn!("the link to {} is down: {}", card.alias, why.message());
-        self.map.send_modify(|map| {
-            if let Some(server) = map.servers.get_mut(&run).filter(|server| is_own(server)) {
-                (server.is_up, server.trouble) = (false, Some(why.message().into()));
+        seated.why = why.message().into();
+        Err(why)
+    }
+}
+
+/// Marks a link as down when its connection ends, or is dropped.
+struct Seated<'a> {
+    mesh: &'a Mesh,
+    run: u64,
+    is_own: &'a (dyn Fn(&Known) -> bool + Sync),
+    why: String,
+}
+
+impl Drop for Seated<'_> {
+    fn drop(&mut self) {
+        let Self { mesh, run, is_own, why } = self;
+        mesh.map.send_modify(|map| {
+            if let Some(server) = map.servers.get_mut(run).filter(|server| is_own(server)) {
+                (server.is_up, server.trouble) = (false, Some(std::mem::take(why)));
             }
             map.prune();
         });
-        Err(why)
     }
 }

@@ -15,6 +15,8 @@ pub struct Connection {
     pub project: Arc<str>,
     /// Where it comes from.
     pub peer: Arc<str>,
+    /// Who it has logged in as.
+    pub user: Option<String>,
     /// The protocol that it speaks.
     pub door: &'static str,
     /// When it came.

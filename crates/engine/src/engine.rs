@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tabletide_access::{User, Users};
 use tabletide_log::{Disk, Log, Recovery, Store};
 use tabletide_model::{Nanos, Result, error};
 
@@ -36,6 +37,8 @@ pub struct Config {
     pub max_tables: usize,
     /// Retained rows in a table with a key, each of which takes 16 to 72 bytes of memory.
     pub max_keys: u64,
+    /// Those for whom pushes and upstreams run.
+    pub users: Option<Arc<Users>>,
 }
 
 impl Default for Config {
@@ -49,6 +52,7 @@ impl Default for Config {
             tidy_interval: Duration::from_secs(1),
             max_tables: 100_000,
             max_keys: 100_000_000,
+            users: None,
         }
     }
 }
@@ -65,6 +69,7 @@ pub(crate) struct Shared {
     pub(crate) routers: Routers,
     pub(crate) roster: Roster,
     pub(crate) views: Views,
+    pub(crate) users: Option<Arc<Users>>,
     sql: Option<Arc<dyn Sql>>,
 }
 
@@ -102,6 +107,7 @@ impl Engine {
             routers: Routers::default(),
             roster: Roster::default(),
             views: Views::new(config.planner),
+            users: config.users,
             sql: config.sql,
         });
         let mut engine = Self { shared: shared.clone(), janitor: None, committer: None };
@@ -115,9 +121,20 @@ impl Engine {
     }
 
     /// A session in `project` for a client at `peer` that came through `door`. It is listed among
-    /// the connections for as long as it lives.
+    /// the connections for as long as it lives, and has every right.
     pub fn session(&self, project: &str, peer: &str, door: &'static str) -> Result<Session> {
-        Session::new(self.shared.clone(), project, peer, door)
+        self.session_of(None, project, peer, door)
+    }
+
+    /// As [`session`](Self::session), with only the rights of `user` if there is one.
+    pub fn session_of(
+        &self,
+        user: Option<User>,
+        project: &str,
+        peer: &str,
+        door: &'static str,
+    ) -> Result<Session> {
+        Session::new(self.shared.clone(), user, project, peer, door)
     }
 
     /// Sends the clock to `/_time`, in each project where that has subscribers.

@@ -1,5 +1,5 @@
 //! Tables, publishing and subscriptions. There are no sockets here: every door translates its
-//! protocol into calls on a [`Session`], which alone checks names and limits.
+//! protocol into calls on a [`Session`], which alone checks names, rights and limits.
 //!
 //! A publish is checked and recoded by its caller's thread. A memory table takes it there and then.
 //! A durable one queues it for the *committer*, the one thread that owns the log, which gives out
@@ -17,6 +17,7 @@ mod picks;
 mod pool;
 mod publish;
 mod retained;
+mod rights;
 mod route;
 mod session;
 mod snapshot;
@@ -38,6 +39,7 @@ pub use session::Session;
 pub use snapshot::{Scan, Snapshot};
 pub use sql::{Predicate, Query, Sql};
 pub use subscribe::{Delivery, Event, Handle, Offsets, Push, Route, Subscription};
+pub use tabletide_access::{Proof, Right, User};
 pub use tabletide_model::Shape;
 pub use upstream::{Upstream, UpstreamState};
 pub use view::{Input, Machine, Map, Planned, Planner, Share, Source, Work};

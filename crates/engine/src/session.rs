@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
+use tabletide_access::{Right, User};
 use tabletide_model::{
     Column, Definition, Endpoint, Identity, Offset, OpenWriter, PublishTable, Release, Result,
     Schema, Status, Storage, Subject, TableId, TableInfo, WriterOpened, check_name, ensure, error,
@@ -24,6 +25,7 @@ pub struct Session {
     pub(crate) shared: Arc<Shared>,
     pub(crate) project: Arc<str>,
     pub(crate) peer: Arc<str>,
+    pub(crate) user: Option<User>,
     pub(crate) router: Arc<Router>,
     pub(crate) attention: Arc<Attention>,
     _listed: Option<Arc<Listed>>,
@@ -32,15 +34,22 @@ pub struct Session {
 impl Session {
     pub(crate) fn new(
         shared: Arc<Shared>,
+        user: Option<User>,
         project: &str,
         peer: &str,
         door: &'static str,
     ) -> Result<Self> {
         check_name("project", project, "-.")?;
         let (project, peer): (Arc<str>, Arc<str>) = (project.into(), peer.into());
-        let opened = shared.clock.now();
-        let connection =
-            |id| Connection { id, project: project.clone(), peer: peer.clone(), door, opened };
+        let (opened, name) = (shared.clock.now(), user.as_ref().map(|user| user.name().into()));
+        let connection = |id| Connection {
+            id,
+            project: project.clone(),
+            peer: peer.clone(),
+            user: name,
+            door,
+            opened,
+        };
         let _listed = Some(Arc::new(shared.connections.add(connection)));
         Ok(Self {
             attention: Arc::default(),
@@ -48,6 +57,7 @@ impl Session {
             shared,
             project,
             peer,
+            user,
             _listed,
         })
     }
@@ -62,6 +72,7 @@ impl Session {
         &self.project
     }
 
+    /// It checks no right.
     pub(crate) fn find(&self, subject: &Subject) -> Result<Arc<Table>> {
         self.shared.catalog.find(&self.project, subject)
     }
@@ -91,6 +102,10 @@ impl Session {
         mut definition: Definition,
         exist_ok: bool,
     ) -> Result<TableInfo> {
+        // Whoever has a right on a table may make sure that it is there.
+        if !(exist_ok && self.find_to_see(&subject).is_ok()) {
+            self.check(Right::Create, &subject)?;
+        }
         definition.check()?;
         // The schema may be another table's, but here every column is there from the start.
         let columns = definition.schema.columns().iter().cloned();
@@ -125,6 +140,7 @@ impl Session {
         definition: Definition,
     ) -> Result<TableState> {
         subject.check_one()?;
+        self.check(Right::Create, subject)?;
         if let Ok(table) = self.find(subject) {
             return Err(error!(TableExists, "table {} exists; drop it first", table.subject));
         }
@@ -158,6 +174,7 @@ impl Session {
 
     /// Adds a column at the end. Earlier rows, and publishers that leave it out, give null.
     pub async fn add_column(&self, subject: &Subject, column: Column) -> Result<TableInfo> {
+        self.check(Right::Create, subject)?;
         let altered = self.alter(subject, |committer, table| {
             table.check_published()?;
             let mut columns = table.definition().schema.columns().to_vec();
@@ -180,6 +197,7 @@ impl Session {
         force: bool,
         identity: Option<Identity>,
     ) -> Result<TableInfo> {
+        self.check(Right::Admin, subject)?;
         self.alter(subject, move |committer, table| {
             table.check_published()?;
             let (subject, offsets) = (&table.subject, table.offsets());
@@ -214,8 +232,15 @@ impl Session {
 
     /// Deletes a table with its rows and saved positions, and ends its subscriptions.
     pub async fn drop_table(&self, subject: &Subject) -> Result<TableInfo> {
-        let session = self.clone();
+        let (session, may_create) = (self.clone(), self.may(Right::Create, subject));
+        if !may_create {
+            self.check(Right::Admin, subject)?;
+        }
         let drop = move |committer: &mut Committer, table: &Table| {
+            // A view has no rows of its own to lose.
+            if !(may_create && table.storage == Storage::View && session.may_read(table)) {
+                session.check(Right::Admin, &table.subject)?;
+            }
             session.check_unread(table)?;
             committer.commit(vec![Note::Drop(table.id)])?;
             committer.shared.store.iter().for_each(|store| store.keep_tables(|id| id != table.id));
@@ -231,32 +256,35 @@ impl Session {
 
     /// One table as it stands.
     pub fn table(&self, subject: &Subject) -> Result<TableInfo> {
-        self.find(subject).map(|table| self.info(&table))
+        self.find_to_see(subject).map(|table| self.info(&table))
     }
 
     /// The project's tables and their subscriptions.
     pub fn status(&self) -> Status {
         let mut tables = self.shared.catalog.all();
-        tables.retain(|table| *table.project == *self.project);
+        tables.retain(|table| *table.project == *self.project && self.may_see(table));
         tables.sort_by_cached_key(|table| table.subject.as_str().to_ascii_lowercase());
-        Status {
+        self.censor(Status {
             tables: tables.iter().map(|table| self.info(table)).collect(),
             subscriptions: tables.iter().flat_map(|t| t.subscribers.lock().describe(t)).collect(),
-            followers: self.router.describe(),
+            followers: self.router.describe(self),
             upstreams: self.describe_upstreams(),
             links: self.shared.roster.describe(),
             raft: Vec::new(),
-        }
+        })
     }
 
-    /// The clients of the project.
+    /// The clients of the project: its user's own, or all of them to an admin.
     pub fn connections(&self) -> Vec<Connection> {
-        self.shared.connections.of(&self.project)
+        let mut all = self.shared.connections.of(&self.project);
+        all.retain(|open| self.oversees(open.user.as_deref()));
+        all
     }
 
     /// The retained rows of each table, all as of one moment. A view is at least that new.
     pub async fn snapshot(&self, subjects: &[Subject]) -> Result<Vec<Arc<Snapshot>>> {
-        let tables: Vec<_> = subjects.iter().map(|s| self.find(s)).collect::<Result<_>>()?;
+        let tables: Vec<_> =
+            subjects.iter().map(|s| self.find_to_read(s)).collect::<Result<_>>()?;
         for table in &tables {
             table.level().await?;
         }
@@ -275,12 +303,14 @@ impl Session {
 
     /// Begins publishing to a table.
     pub async fn publisher(&self, request: OpenWriter) -> Result<(Publisher, WriterOpened)> {
-        Publisher::open(self.shared.clone(), self.find(&request.subject)?, request).await
+        let permit = self.permit(Right::Publish, &request.subject)?;
+        Publisher::open(self.shared.clone(), self.find(&request.subject)?, request, permit).await
     }
 
     /// Ends the caller's own subscription, and saves where it had got to.
     pub async fn release(&self, release: Release) -> Result<()> {
-        let (table, key) = (self.find(&release.subject)?, ActionKey::named(&release.action)?);
+        let (table, key) =
+            (self.find_to_read(&release.subject)?, ActionKey::named(&release.action)?);
         table.subscribers.lock().release(&table, key, release.subscriber, release.processed);
         self.shared.queue.save(vec![table]).await
     }
@@ -294,10 +324,11 @@ impl Session {
         remove_offset: bool,
     ) -> Result<()> {
         let key = action.map(ActionKey::named).transpose()?;
-        let mut found = self.router.unsubscribe(subject, action);
+        self.check_pattern(subject)?;
+        let mut found = self.router.unsubscribe(self, subject, action);
         let (mut tables, mut refusal) = (self.shared.catalog.meeting(&self.project, subject), None);
         // Without an action, a pattern names only the subscriptions that gave it.
-        tables.retain(|_| action.is_some() || !subject.is_pattern());
+        tables.retain(|table| (action.is_some() || !subject.is_pattern()) && self.may_read(table));
         for table in &tables {
             let ending = table.subscribers.lock().unsubscribe(table, key.clone(), remove_offset);
             table.ring();
@@ -323,8 +354,9 @@ impl Session {
         request: PublishTable,
         route: Route,
     ) -> Result<(Schema, Option<Push>)> {
-        let table = self.find(&request.subject)?;
-        let push = Push::add(&self.shared, &table, request, route).await?;
+        let table = self.find_to_read(&request.subject)?;
+        let user = self.user.as_ref().map(|user| user.name().into());
+        let push = Push::add(&self.shared, &table, request, route, user).await?;
         Ok((table.definition().schema.clone(), push))
     }
 
@@ -335,8 +367,10 @@ impl Session {
         subject: &Subject,
         action: Option<&str>,
     ) -> Result<()> {
-        let table = self.find(subject)?;
+        let table = self.find_to_read(subject)?;
         let key = ActionKey::push(receiver, action)?;
+        let push = table.subscribers.lock().actions.get(&key).and_then(|saved| saved.push.clone());
+        push.map_or(Ok(()), |push| self.check_owner(push.user.as_deref(), subject))?;
         let ending = table.subscribers.lock().unsubscribe(&table, Some(key), true)?;
         ending.wait().await;
         self.shared.queue.save(vec![table]).await

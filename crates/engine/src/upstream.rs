@@ -15,7 +15,7 @@ use crate::catalog::{Note, encode};
 use crate::committer::Committer;
 use crate::engine::Shared;
 use crate::table::Table;
-use crate::{Route, Session};
+use crate::{Right, Route, Session};
 
 /// On one server. Each has two threads and two connections.
 const UPSTREAMS: usize = 1024;
@@ -35,6 +35,8 @@ pub struct UpstreamState {
     pub id: u64,
     /// Whether it has not been unsubscribed.
     pub active: bool,
+    /// Whose rights it has.
+    pub user: Option<String>,
 }
 
 /// A record, and what is said of it while the server runs.
@@ -140,6 +142,7 @@ impl Session {
 
     /// Records that `into` follows an upstream, in place of any record that is not active.
     pub async fn subscribe_table(&self, into: &Subject, state: UpstreamState) -> Result<Upstream> {
+        self.check_following(&state.name.subject, into)?;
         let (session, into) = (self.clone(), into.clone());
         let work = move |committer: &mut Committer| {
             let (table, name) = (session.find(&into)?, state.name.clone());
@@ -164,9 +167,11 @@ impl Session {
     ) -> Result<Upstream> {
         let session = self.clone();
         let work = move |committer: &mut Committer| {
-            let found = session.upstream(&name);
+            session.check(Right::Subscribe, &name.subject)?;
+            let found = session.upstream(&name).filter(|found| session.may_see(&found.table));
             let found =
                 found.ok_or_else(|| error!(NoSuchSubscription, "no table follows {name}"))?;
+            session.check_owner(found.state().user.as_deref(), found.into_table())?;
             let kept =
                 (!remove_offset).then(|| UpstreamState { active: false, ..found.state().clone() });
             // Taking its writer's name shuts out the rows that are on their way.
@@ -182,8 +187,8 @@ impl Session {
 impl Upstream {
     /// Refuses to follow it twice.
     pub fn check_inactive(&self) -> Result<()> {
-        let (into, name) = (&self.table.subject, &self.state().name);
-        ensure!(!self.state().active, SubscriptionExists, "{into} follows {name} already");
+        let name = &self.state().name;
+        ensure!(!self.state().active, SubscriptionExists, "a table follows {name} already");
         Ok(())
     }
 }

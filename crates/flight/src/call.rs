@@ -1,5 +1,7 @@
 //! Sends each of Flight's methods to what answers it.
 
+use std::sync::Arc;
+
 use arrow_flight::{
     Criteria, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, SchemaResult, Ticket,
 };
@@ -7,6 +9,7 @@ use arrow_schema::Schema;
 use bytes::Bytes;
 use futures::{StreamExt, TryFutureExt, stream};
 use hyper::body::Incoming;
+use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, Request, Response};
 use tabletide_engine::Session;
 use tabletide_model::{Result, Subject, TableInfo, ensure, error};
@@ -14,13 +17,13 @@ use tabletide_model::{Result, Subject, TableInfo, ensure, error};
 use crate::get::Get;
 use crate::grpc::{Answer, Replies, Requests, encoded, reply, respond};
 use crate::ipc::{Upload, schema_bytes};
+use crate::login::{self, Sessions};
 use crate::put::{self, Put};
 use crate::refusal::Refusal;
 use crate::sql::{self, Rows};
 use crate::ticket;
 
 const SERVICE: &str = "/arrow.flight.protocol.FlightService/";
-const PROJECT_HEADER: &str = "tabletide-project";
 const ZONE_HEADER: &str = "tabletide-zone";
 
 /// Who is calling.
@@ -30,21 +33,29 @@ pub(crate) struct Caller {
     pub(crate) zone: Option<String>,
 }
 
-pub(crate) fn answer(
+pub(crate) async fn answer(
     request: Request<Incoming>,
-    session: impl Fn(&str) -> Result<Session>,
+    sessions: Arc<Sessions>,
 ) -> Response<Answer> {
     let (head, body) = request.into_parts();
-    let project = header(&head.headers, PROJECT_HEADER).unwrap_or_else(|| "default".into());
-    let (session, zone) = (session(&project), header(&head.headers, ZONE_HEADER));
+    let (session, zone) = (sessions.of(&head.headers).await, header(&head.headers, ZONE_HEADER));
+    let is_handshake = head.uri.path().strip_prefix(SERVICE) == Some("Handshake");
+    let bearer = session.as_ref().ok().filter(|_| is_handshake).map(login::bearer);
     let replies = async move {
-        let caller = Caller { session: session?, zone };
-        route(caller, head.uri.path(), Requests::new(body)).await
+        let requests = Requests::new(body);
+        if is_handshake {
+            // A client that could not finish its request would report that, and not the answer.
+            requests.discard().await;
+            return Ok(session.map(|_| stream::empty().boxed())?);
+        }
+        route(Caller { session: session?, zone }, head.uri.path(), requests).await
     };
-    respond(replies.try_flatten_stream().boxed())
+    let mut response = respond(replies.try_flatten_stream().boxed());
+    response.headers_mut().extend(bearer.map(|bearer| (AUTHORIZATION, bearer)));
+    response
 }
 
-fn header(headers: &HeaderMap, name: &str) -> Option<String> {
+pub(crate) fn header(headers: &HeaderMap, name: &str) -> Option<String> {
     headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into())
 }
 

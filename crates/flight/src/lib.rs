@@ -8,6 +8,7 @@ mod call;
 mod get;
 mod grpc;
 mod ipc;
+mod login;
 mod pieces;
 mod put;
 mod refusal;
@@ -15,17 +16,21 @@ mod sql;
 mod ticket;
 
 use std::convert::Infallible;
-use std::future::{pending, ready};
+use std::future::pending;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use parking_lot::Mutex;
-use tabletide_engine::Session;
+use tabletide_engine::{Proof, Session};
 use tabletide_model::Result;
 use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::login::Sessions;
 
 /// Calls at once on one connection. A client holds any more back.
 const CALLS: u32 = 256;
@@ -38,24 +43,20 @@ const SEND_BYTES: usize = 1 << 20;
 /// A client's answer to a ping waits behind its rows, so it is given longer than a first call is.
 const PING_PATIENCE: u32 = 4;
 
-/// Serves one HTTP/2 connection. `open` gives a session in the project that a call names.
+/// Serves one HTTP/2 connection. `open` gives a session in the project that a call names, for
+/// whoever it shows itself to be.
 ///
 /// The connection is closed if its first call does not come within `silence`, or if the client
 /// stops answering pings.
 pub async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    open: impl Fn(&str) -> Result<Session>,
+    open: impl Fn(String, Option<Proof>) -> BoxFuture<'static, Result<Session>> + Send + Sync + 'static,
     silence: Duration,
 ) {
-    let (called, latest) = (AtomicBool::new(false), Mutex::new(None::<Session>));
-    // Calls share a session, so that the connection is listed once, and between calls too.
-    let session = |project: &str| match &mut *latest.lock() {
-        Some(same) if same.project() == project => Ok(same.clone()),
-        other => Ok(other.insert(open(project)?).clone()),
-    };
+    let (called, sessions) = (AtomicBool::new(false), Arc::new(Sessions::new(Box::new(open))));
     let service = service_fn(|request| {
         called.store(true, Ordering::Relaxed);
-        ready(Ok::<_, Infallible>(call::answer(request, session)))
+        call::answer(request, sessions.clone()).map(Ok::<_, Infallible>)
     });
     let connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())

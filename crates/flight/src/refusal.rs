@@ -35,6 +35,7 @@ impl From<Error> for Refusal {
             Code::Io => Grpc::Internal,
             Code::Unavailable => Grpc::Unavailable,
             Code::Denied => Grpc::PermissionDenied,
+            Code::Unauthenticated => Grpc::Unauthenticated,
             _ => Grpc::FailedPrecondition,
         };
         Self(Status::new(code, shortened(error.to_string())))

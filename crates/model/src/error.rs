@@ -81,6 +81,8 @@ codes! {
     Interrupted = "interrupted",
     /// This node does not lead the table's Raft group. [`Error::leader`] does, if that is known.
     NotLeader = "not_leader",
+    /// The server has users, and the caller has not shown that it is one.
+    Unauthenticated = "unauthenticated",
 }
 
 /// What became of the rows of a publish that failed.

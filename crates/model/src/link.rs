@@ -137,6 +137,8 @@ pub struct Original {
     pub earliest: Offset,
     /// How long ago it got its identity.
     pub age: Duration,
+    /// The tables that its rows come from, which a subscriber must be allowed to read.
+    pub sources: Vec<Subject>,
 }
 
 /// Where a fetch ended.

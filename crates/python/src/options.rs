@@ -1,8 +1,10 @@
 //! Arguments, as the package hands them over, in the Rust client's terms.
 
+use std::path::PathBuf;
+
 use arrow_pyarrow::PyArrowType;
 use pyo3::prelude::*;
-use tabletide_client::{self as rust, Column, ColumnType, Result, Schema, Start, Stop};
+use tabletide_client::{self as rust, Column, ColumnType, Result, Schema, Start, Stop, TlsMode};
 use tabletide_model::convert::parse_duration;
 
 use crate::wait::duration;
@@ -12,6 +14,10 @@ use crate::wait::duration;
 pub(crate) struct Options {
     project: String,
     name: Option<String>,
+    user: Option<String>,
+    password: Option<String>,
+    tls: Option<bool>,
+    tls_ca: Option<PathBuf>,
     zone: Option<String>,
     connect_timeout: Option<f64>,
     publish_timeout: Option<f64>,
@@ -21,9 +27,16 @@ pub(crate) struct Options {
 impl From<Options> for rust::Options {
     fn from(given: Options) -> Self {
         let (default, or) = (Self::default(), |s: Option<f64>, or| s.map_or(or, |_| duration(s)));
+        let mode = |on| if on { TlsMode::On } else { TlsMode::Off };
+        let mode = given.tls.map_or(TlsMode::Auto, mode);
         Self {
             project: given.project,
             name: given.name.unwrap_or(default.name),
+            credentials: given
+                .user
+                .zip(given.password)
+                .map(|(user, own)| rust::Credentials::new(user, own)),
+            tls: rust::Tls { mode, ca: given.tls_ca, server_name: None },
             zone: given.zone,
             connect_timeout: or(given.connect_timeout, default.connect_timeout),
             publish_timeout: or(given.publish_timeout, default.publish_timeout),

@@ -110,5 +110,6 @@ fn connections(all: &[Connection]) -> Columns {
         ("peer", texts(all, |c| Some(&c.peer))),
         ("door", texts(all, |c| Some(c.door))),
         ("opened", Arc::new(opened.with_timezone("UTC"))),
+        ("user_name", texts(all, |c| c.user.as_ref())),
     ]
 }

@@ -10,6 +10,7 @@ use tabletide_model::{Error, Identity, Offset, Result, error};
 use tabletide_wire::{BundleEncoder, HEARTBEAT, Message, Outbox};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
+use crate::drain::Hold;
 use crate::link::{Link, Reader, Stream, Writer, push_delivery, unexpected};
 
 /// Events that are ready share a write, up to this size.
@@ -21,17 +22,19 @@ fn heartbeats() -> Interval {
     heartbeats
 }
 
-/// Runs until the subscriber leaves or is ended, and says why.
+/// Runs until the subscriber leaves or is ended, and says why. It lets go of `hold` once the
+/// server is stopping and there is nothing to send.
 pub(crate) async fn deliver(
     mut link: Link<impl Stream>,
     mut subscription: Subscription,
     silence: Duration,
+    hold: Option<Hold>,
 ) -> Error {
     let handle = subscription.handle();
     let _carrying = handle.carrying().await;
     let mut failure = None;
     let sending = async {
-        failure = send(&mut link.writer, &mut subscription).await.err();
+        failure = send(&mut link.writer, &mut subscription, hold).await.err();
         // What is on its way has yet to be read and acknowledged; the subscriber closes after that.
         let _ = link.writer.send(&Message::End(failure.clone())).await;
         std::future::pending().await
@@ -72,7 +75,11 @@ async fn listen(
 }
 
 /// Nothing is read ahead of the socket, so a stalled subscriber holds one step's rows at most.
-async fn send(writer: &mut Writer<impl Stream>, subscription: &mut Subscription) -> Result<()> {
+async fn send(
+    writer: &mut Writer<impl Stream>,
+    subscription: &mut Subscription,
+    mut hold: Option<Hold>,
+) -> Result<()> {
     let (mut framer, mut heartbeats) = (Framer::default(), heartbeats());
     loop {
         let more = subscription.is_busy() && writer.outbox.bytes() < WRITE_BYTES;
@@ -92,6 +99,7 @@ async fn send(writer: &mut Writer<impl Stream>, subscription: &mut Subscription)
                     return Ok(());
                 }
                 writer.outbox.push(&Message::Heartbeat);
+                hold.take_if(|hold| hold.is_awaited());
             }
             Some(event) => framer.frame(&mut writer.outbox, event),
         }

@@ -1,11 +1,10 @@
 //! The native door: turns one client's frames into calls on its session.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
-use tabletide_engine::{Publisher, Sender, Session};
+use tabletide_engine::{Publisher, Right, Sender, Session, User};
 use tabletide_model::batch::Decoder;
 use tabletide_model::{
     Code, Definition, Error, Follow, Result, Shape, Subject, Subscribe, ensure, error,
@@ -15,11 +14,12 @@ use tabletide_wire::{
 };
 use tokio::sync::{mpsc, oneshot};
 
+pub(crate) use crate::access::Caller;
 use crate::answer::{Owed, answer};
 use crate::deliver::deliver;
 use crate::link::{Link, Reader, Stream, lost, unexpected};
 use crate::server::Shared;
-use crate::{push, query, share, upstreams};
+use crate::{login, push, query, share, upstreams};
 
 /// Answers that a connection may be owed before it is no longer read.
 const OWED: usize = 1024;
@@ -28,14 +28,6 @@ const OWED: usize = 1024;
 const TURN_BYTES: usize = 2 << 20;
 /// Routing messages takes about this much longer than publishing their bytes.
 const BUNDLE_WEIGHT: usize = 8;
-
-pub(crate) struct Caller {
-    /// How `status` names it.
-    pub(crate) name: String,
-    pub(crate) ip: IpAddr,
-    /// The address at which it reached the server.
-    pub(crate) dialled: String,
-}
 
 struct Door {
     shared: Arc<Shared>,
@@ -59,12 +51,15 @@ pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Call
     let Ok(_place) = shared.connections.try_acquire() else {
         return link.refuse(Shared::full()).await;
     };
-    let first = match link.reader.message_within(shared.silence_timeout).await {
-        Ok(Message::Peer(hello)) => return Box::pin(shared.mesh.accept(link, *hello)).await,
+    let first = match Box::pin(login::admit(&shared, &mut link, &caller)).await {
+        Ok((visitor, Message::Peer(hello))) => {
+            return visitor.serve_peer(link, |link| shared.mesh.accept(link, *hello)).await;
+        }
         other => other,
     };
     let served = async {
-        let mut door = Door::open(shared.clone(), first?, caller)?;
+        let ((visitor, first), answering) = (first?, shared.drain.requests.hold());
+        let mut door = Door::open(shared.clone(), first, caller, visitor.user)?;
         let (purpose, session) = (door.run(&mut link).await?, &door.session);
         let server = format!("{}:{}", door.caller.dialled, shared.alias);
         let (subscription, answer) = match purpose {
@@ -82,15 +77,16 @@ pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Call
                 return query::run(&mut link, session, request).await.map(|()| None);
             }
             Purpose::Share(request) => {
+                drop(answering);
                 return share::run(&mut link, session, *request).await.map(|()| None);
             }
         };
         link.writer.outbox.push(&Message::Answer(Ok(answer.into())));
-        Ok(Some((subscription, door.session)))
+        Ok(Some((subscription, door.session, shared.drain.deliveries.hold())))
     };
     match served.await {
-        Ok(Some((subscription, _session))) => {
-            deliver(link, subscription, shared.silence_timeout).await;
+        Ok(Some((subscription, _session, hold))) => {
+            deliver(link, subscription, shared.silence_timeout, Some(hold)).await;
         }
         Err::<_, Error>(error) if error.code() != Code::Unavailable => link.refuse(error).await,
         _ => {}
@@ -98,10 +94,15 @@ pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Call
 }
 
 impl Door {
-    fn open(shared: Arc<Shared>, first: Message, caller: Caller) -> Result<Self> {
+    fn open(
+        shared: Arc<Shared>,
+        first: Message,
+        caller: Caller,
+        user: Option<User>,
+    ) -> Result<Self> {
         let session = match first {
             Message::Hello { project } => {
-                shared.engine.session(&project, &caller.name, "native")?
+                shared.engine.session_of(user, &project, &caller.name, "native")?
             }
             Message::Offer { .. } => {
                 return Err(error!(Denied, "that is a server, not a receiver"));
@@ -131,9 +132,14 @@ impl Door {
         reader: &mut Reader<impl Stream>,
         owe: mpsc::Sender<Owed>,
     ) -> Result<Purpose> {
-        let mut unread = TURN_BYTES;
+        let (mut unread, drain) = (TURN_BYTES, self.shared.drain.requests.clone());
+        let mut stopping = pin!(drain.begun());
         loop {
-            let Frame { message, payload } = reader.frame().await?;
+            let Frame { message, payload } = tokio::select! {
+                biased;
+                frame = reader.frame(), if !drain.has_begun() => frame?,
+                () = &mut stopping => return Err(error!(Unavailable, "the server is stopping")),
+            };
             let place = owe.reserve().await.map_err(lost)?;
             match message {
                 Message::Publish(Publish { stream, origin, retry_from, unhurried, head }) => {
@@ -177,6 +183,7 @@ impl Door {
 
     async fn call(&mut self, call: Call) -> Result<Answer> {
         let (session, done) = (&self.session, |()| Answer::Done);
+        session.check_current()?;
         match call {
             Call::CreateTable { subject, definition, exist_ok } => {
                 session.create_table(subject, definition, exist_ok).await.map(Answer::Table)
@@ -206,7 +213,7 @@ impl Door {
             Call::Cover { project, pattern, on } => {
                 session.cover(&project, &pattern, on).await.map(done)
             }
-            Call::Covers => Ok(Answer::Covers(session.covers())),
+            Call::Covers => session.covers().map(Answer::Covers),
             Call::SubscribeTable(request) => {
                 upstreams::subscribe(&self.shared, session, self.caller.ip, request)
                     .await
@@ -222,10 +229,9 @@ impl Door {
                 session.unsubscribe(&subject, action.as_deref(), remove_offset).await.map(done)
             }
             Call::PublishTable(request) => {
+                session.check(Right::Subscribe, &request.subject)?;
                 session.table(&request.subject)?;
-                let route =
-                    push::resolve(&request.receiver, self.caller.ip, &self.shared.allow_push)
-                        .await?;
+                let route = push::route(&self.shared, &request.receiver, self.caller.ip).await?;
                 let (schema, new) = session.publish_table(request, route).await?;
                 if let Some(new) = new {
                     tokio::spawn(push::run(new, self.shared.silence_timeout));

@@ -14,22 +14,27 @@
 //! # }
 //! ```
 
+mod access;
 mod answer;
 mod config;
 mod deliver;
 mod dolphindb;
 mod door;
+mod drain;
 mod greet;
 mod http;
+mod login;
 mod push;
 mod query;
 mod server;
 mod share;
 mod upstreams;
 
-pub use config::Config;
+pub use access::{Access, Plain};
+pub use config::{Config, Login, Remote};
 pub use push::Allowed;
 pub use server::{Listener, Server};
+pub use tabletide_access::{Users, server_config};
 use tabletide_cluster::frames as link;
 pub use tabletide_query::Limits as QueryLimits;
 

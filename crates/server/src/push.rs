@@ -10,6 +10,7 @@ use tabletide_wire::{Answer, Inbox, Message, Outbox};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::Plain;
 use crate::deliver::deliver;
 use crate::link::{Link, lost, unexpected};
 use crate::server::Shared;
@@ -75,9 +76,31 @@ pub(crate) async fn resolve(
     checked.reduce(Result::or).unwrap_or_else(|| Err(error!(Invalid, "{receiver} has no address")))
 }
 
+/// As [`resolve`], for a push. Its rows travel without TLS.
+pub(crate) async fn route(shared: &Shared, receiver: &Endpoint, caller: IpAddr) -> Result<Route> {
+    let route = resolve(receiver, caller, &shared.allow_push).await?;
+    check_plain(shared, receiver, route.address).map(|()| route)
+}
+
+fn check_plain(shared: &Shared, receiver: &Endpoint, address: SocketAddr) -> Result<()> {
+    let is_named = shared.allow_push.iter().any(|allowed| allowed.covers(receiver, address));
+    ensure!(
+        is_named || address.ip().is_loopback() || shared.access.plain == Plain::Anywhere,
+        Denied,
+        "a push to {receiver} would cross the network without TLS; subscribe instead, or start the \
+         server with --allow-push {receiver}"
+    );
+    Ok(())
+}
+
 /// Takes up a push from before the start, unless its receiver is no longer allowed.
 pub(crate) fn resume(push: Push, shared: &Shared) {
-    match check(push.receiver(), push.route(), &shared.allow_push) {
+    let (receiver, route) = (push.receiver(), push.route());
+    match check(receiver, route, &shared.allow_push).and(check_plain(
+        shared,
+        receiver,
+        route.address,
+    )) {
         Ok(()) => drop(tokio::spawn(run(push, shared.silence_timeout))),
         Err(error) => push.set_trouble(error.message().into()),
     }
@@ -119,7 +142,7 @@ async fn attempt(push: &Push, silence: Duration) -> Result<Error> {
                 String::new(),
             )
             .into())));
-            Ok(deliver(link, subscription, silence).await)
+            Ok(deliver(link, subscription, silence, None).await)
         }
         Err(error) => link.writer.send(&Message::Answer(Err(error.clone()))).await.map(|()| error),
     }

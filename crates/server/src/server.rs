@@ -1,25 +1,26 @@
 //! Starts and stops a server, and takes its connections.
 
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::os::fd::OwnedFd;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use socket2::SockRef;
-use tabletide_client::{Client, Options, Transport};
-use tabletide_cluster::Mesh;
+use tabletide_client::{Client, Dialled, Options, Transport};
+use tabletide_cluster::{Dialer, Mesh};
 use tabletide_engine::Engine;
-use tabletide_model::{Error, Result, check_name, ensure, error};
+use tabletide_model::{Error, Result, check_name, error};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
-use crate::door::{self, Caller};
+use crate::access::{self, Caller, Standing};
+use crate::door;
+use crate::drain::Drain;
 use crate::greet::greet;
 use crate::link::tune;
 use crate::upstreams::{self, Upstreams};
-use crate::{Allowed, Config, push};
+use crate::{Access, Allowed, Config, Login, push};
 
 /// How long serving waits for the first attempt at each link.
 const LINKING: Duration = Duration::from_secs(2);
@@ -29,6 +30,13 @@ pub(crate) struct Shared {
     pub(crate) engine: Engine,
     pub(crate) mesh: Arc<Mesh>,
     pub(crate) alias: String,
+    pub(crate) access: Access,
+    /// Names that HTTP requests may give as their `Host`, and other sites that may make them.
+    #[allow(dead_code)]
+    pub(crate) hosts: Vec<String>,
+    #[allow(dead_code)]
+    pub(crate) origins: Vec<String>,
+    pub(crate) drain: Drain,
     pub(crate) allow_push: Vec<Allowed>,
     pub(crate) silence_timeout: Duration,
     pub(crate) connections: Semaphore,
@@ -54,15 +62,15 @@ pub struct Listener(std::net::TcpListener, SocketAddr);
 impl Listener {
     /// Takes `HOST:PORT`, which must be on loopback. Port 0 picks a free one.
     pub fn bind(address: &str) -> Result<Self> {
+        Self::bind_for(address, &Access::default())
+    }
+
+    /// As [`bind`](Self::bind), but any address will do that `access` makes safe.
+    pub fn bind_for(address: &str, access: &Access) -> Result<Self> {
         let found = address.to_socket_addrs();
         let found = found.map_err(|e| error!(Invalid, "{address:?} is not HOST:PORT: {e}"))?;
         let mut found: Vec<_> = found.collect();
-        ensure!(
-            found.iter().all(|address| address.ip().is_loopback()),
-            Denied,
-            "{address} is not a loopback address, and there are no users to check others against; \
-             listen on 127.0.0.1"
-        );
+        found.iter().try_for_each(|&address| access.check_listening(address))?;
         found.sort_by_key(SocketAddr::is_ipv6);
         let bound = std::net::TcpListener::bind(&found[..]).and_then(|listener| {
             SockRef::from(&listener).listen(4096)?;
@@ -79,18 +87,26 @@ impl Server {
         config.engine.sql = Some(Arc::new(tabletide_query::Queries::new(config.query)));
         config.engine.planner = Some(Arc::new(tabletide_graph::Views::default()));
         check_name("alias", &config.alias, "-.")?;
-        let engine = Engine::open(config.engine)?;
+        config.engine.users.clone_from(&config.access.users);
         let (alias, silence) = (config.alias.clone(), config.silence_timeout);
+        let (has_users, Login { credentials, tls }) = (config.access.users.is_some(), config.peer);
+        let dialer = Arc::new(Dialer::new(has_users, credentials, tls, silence)?);
+        let engine = Engine::open(config.engine)?;
         let links = tabletide_cluster::Options {
             alias,
             links: config.links,
             advertise: config.advertise,
             silence,
+            dialer,
         };
         let shared = Arc::new(Shared {
             mesh: Mesh::new(engine.peers(), links)?,
             engine,
             alias: config.alias,
+            access: config.access,
+            hosts: config.hosts,
+            origins: config.origins,
+            drain: Drain::default(),
             allow_push: config.allow_push,
             silence_timeout: config.silence_timeout,
             connections: Semaphore::new(config.max_connections),
@@ -108,6 +124,11 @@ impl Server {
         shared.mesh.start();
         shared.engine.upstreams().into_iter().for_each(|found| upstreams::resume(found, &shared));
         tokio::spawn(tell_time(shared.clone()));
+        shared
+            .access
+            .users
+            .clone()
+            .map(|users| tokio::spawn(access::watch_users(shared.clone(), users)));
         drop(entered);
         Ok(Self { runtime: Some(runtime), shared })
     }
@@ -116,13 +137,15 @@ impl Server {
         self.runtime.as_ref().expect("it is only taken to be dropped").handle()
     }
 
-    /// Serves `HOST:PORT`, which must be on loopback, and returns the address that it got.
+    /// Serves `HOST:PORT`, and returns the address that it got. Beyond loopback that needs users,
+    /// and TLS unless it is turned off.
     pub fn listen(&self, address: &str) -> Result<SocketAddr> {
-        self.serve(Listener::bind(address)?)
+        self.serve(Listener::bind_for(address, &self.shared.access)?)
     }
 
     /// Serves a port that is already held. It returns once each link is up, has failed, or is slow.
     pub fn serve(&self, Listener(listener, address): Listener) -> Result<SocketAddr> {
+        self.shared.access.check_listening(address)?;
         let _entered = self.handle().enter();
         let listener = TcpListener::from_std(listener).map_err(|e| error!(Io, "{address}: {e}"))?;
         self.handle().spawn(accept(self.shared.clone(), listener, address));
@@ -136,9 +159,18 @@ impl Server {
         Ok(address)
     }
 
-    /// A client in this process, which needs no port.
+    /// A client in this process, which needs no port. Without credentials it has every right.
     pub fn client(&self, options: Options) -> Result<Client> {
-        Client::over(InProcess(self.handle().clone(), Arc::downgrade(&self.shared)), options)
+        let shared = Arc::downgrade(&self.shared);
+        Client::over(InProcess(self.handle().clone(), shared, Standing::Owner), options)
+    }
+
+    /// Takes no more connections or requests, answers those that it has, and sends subscribers what
+    /// they have yet to get. Returns whether that took less than `patience`. Drop it afterwards.
+    pub fn drain(&self, patience: Duration) -> bool {
+        let (shared, (done, wait)) = (self.shared.clone(), std::sync::mpsc::channel());
+        self.handle().spawn(async move { done.send(shared.drain.run(patience).await) });
+        wait.recv().unwrap_or(false)
     }
 }
 
@@ -162,12 +194,19 @@ async fn tell_time(shared: Arc<Shared>) {
 
 async fn accept(shared: Arc<Shared>, listener: TcpListener, address: SocketAddr) {
     loop {
-        match listener.accept().await {
+        let accepted = tokio::select! {
+            biased;
+            () = shared.drain.requests.begun() => return,
+            accepted = listener.accept() => accepted,
+        };
+        match accepted {
             Ok((stream, peer)) => {
                 tune(&stream);
-                let caller =
-                    Caller { name: peer.to_string(), ip: peer.ip(), dialled: address.to_string() };
-                tokio::spawn(greet(shared.clone(), stream, caller));
+                let plainly = |at: SocketAddr| SocketAddr::new(at.ip().to_canonical(), at.port());
+                let (peer, own) = (plainly(peer), plainly(stream.local_addr().unwrap_or(address)));
+                let (name, ip, dialled) = (peer.to_string(), peer.ip(), own.to_string());
+                let caller = Caller { name, ip, dialled, tls: false, standing: Standing::Stranger };
+                tokio::spawn(greet(shared.clone(), stream.into(), caller));
             }
             Err(error) => {
                 // Most likely there are no descriptors left, and trying at once would spin.
@@ -179,10 +218,10 @@ async fn accept(shared: Arc<Shared>, listener: TcpListener, address: SocketAddr)
 }
 
 /// Reaches the native door through a socket pair, so that embedded and remote clients behave alike.
-pub(crate) struct InProcess(pub(crate) Handle, pub(crate) Weak<Shared>);
+pub(crate) struct InProcess(pub(crate) Handle, pub(crate) Weak<Shared>, pub(crate) Standing);
 
 impl Transport for InProcess {
-    fn dial(&self) -> Result<OwnedFd> {
+    fn dial(&self) -> Result<Dialled> {
         let shared =
             self.1.upgrade().ok_or_else(|| error!(Closed, "the embedded server has stopped"))?;
         let _entered = self.0.enter();
@@ -192,12 +231,7 @@ impl Transport for InProcess {
         });
         let (ours, theirs) =
             pair.map_err(|e| error!(Unavailable, "cannot make a socket pair: {e}"))?;
-        let caller = Caller {
-            name: "embedded".into(),
-            ip: Ipv4Addr::LOCALHOST.into(),
-            dialled: "localhost:0".into(),
-        };
-        self.0.spawn(door::serve(shared, ours, caller));
-        Ok(theirs.into())
+        self.0.spawn(door::serve(shared, ours, Caller::embedded(self.2.clone())));
+        Ok(Dialled { socket: theirs.into(), host: None })
     }
 }

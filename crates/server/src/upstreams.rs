@@ -8,27 +8,25 @@ use parking_lot::Mutex;
 use tabletide_client::{Client, Options, interrupt};
 use tabletide_cluster::following;
 use tabletide_engine::{Route, Session, Upstream, UpstreamState};
-use tabletide_model::{
-    Code, Endpoint, Error, Result, SubscribeTable, UpstreamName, error, random_id,
-};
+use tabletide_model::{Code, Error, Result, SubscribeTable, UpstreamName, error, random_id};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use crate::push;
+use crate::access::Standing;
 use crate::server::{InProcess, Shared};
+use crate::{Login, Remote, push};
 
 /// With the id of its upstream.
 type Thread = (u64, JoinHandle<()>);
 
 pub(crate) struct Upstreams {
-    /// Names for other servers.
-    remotes: Vec<(String, Endpoint)>,
+    remotes: Vec<Remote>,
     /// `None` once the server is stopping.
     threads: Mutex<Option<Vec<Thread>>>,
 }
 
 impl Upstreams {
-    pub(crate) fn new(remotes: Vec<(String, Endpoint)>) -> Self {
+    pub(crate) fn new(remotes: Vec<Remote>) -> Self {
         Self { remotes, threads: Mutex::new(Some(Vec::new())) }
     }
 
@@ -38,29 +36,41 @@ impl Upstreams {
         threads.into_iter().flatten().for_each(|(_, thread)| drop(thread.join()));
     }
 
-    fn remote(&self, name: &str) -> Option<&Endpoint> {
-        self.remotes
-            .iter()
-            .find(|remote| remote.0.eq_ignore_ascii_case(name))
-            .map(|remote| &remote.1)
+    fn remote(&self, name: &str) -> Option<&Remote> {
+        self.remotes.iter().find(|remote| remote.name.eq_ignore_ascii_case(name))
     }
 }
 
 /// Dials an upstream's server and this one.
 #[derive(Clone)]
 struct Ends {
-    here: (Handle, Weak<Shared>),
+    here: (Handle, Weak<Shared>, Standing),
     project: String,
     /// Unless it is this one.
-    there: Option<String>,
+    there: Option<(String, Login)>,
 }
 
 impl Ends {
-    /// A name that the operator gave may have come to stand for another address.
-    fn new(shared: &Arc<Shared>, project: &str, name: &UpstreamName, route: Option<Route>) -> Self {
-        let named = shared.upstreams.remote(&name.server).map(ToString::to_string);
-        let there = named.or(route.map(|route| route.address.to_string()));
-        Self { here: (Handle::current(), Arc::downgrade(shared)), project: project.into(), there }
+    /// A name that the operator gave may have come to stand for another address. Only such a
+    /// name has credentials: they are not for an address that a caller chose.
+    fn new(
+        shared: &Arc<Shared>,
+        project: &str,
+        name: &UpstreamName,
+        route: Option<Route>,
+        user: Option<String>,
+    ) -> Self {
+        let named = shared
+            .upstreams
+            .remote(&name.server)
+            .map(|remote| (remote.address.to_string(), remote.login.clone()));
+        let there = named.or(route.map(|route| (route.address.to_string(), Login::default())));
+        let standing = user.map_or(Standing::Owner, Standing::Agent);
+        Self {
+            here: (Handle::current(), Arc::downgrade(shared), standing),
+            project: project.into(),
+            there,
+        }
     }
 
     /// Tells the upstream's server, if it can be reached, that an action is no longer in use.
@@ -80,9 +90,11 @@ impl Ends {
 
     fn connect(&self) -> Result<(Client, Client)> {
         let options = Options { project: self.project.clone(), ..Options::default() };
-        let here =
-            Client::over(InProcess(self.here.0.clone(), self.here.1.clone()), options.clone())?;
-        let there = self.there.as_ref().map(|address| Client::connect_with(address, options));
+        let (runtime, shared, standing) = self.here.clone();
+        let here = Client::over(InProcess(runtime, shared, standing), options.clone())?;
+        let there = self.there.clone().map(|(address, Login { credentials, tls })| {
+            Client::connect_with(&address, Options { credentials, tls, ..options })
+        });
         Ok((there.unwrap_or_else(|| Ok(here.clone()))?, here))
     }
 }
@@ -122,20 +134,25 @@ pub(crate) async fn subscribe(
 ) -> Result<String> {
     let request = SubscribeTable { upstream: settle(shared, request.upstream), ..request };
     let SubscribeTable { upstream: name, into, filter, .. } = request.clone();
+    session.check_following(&name.subject, &into)?;
+    let user = session.user().map(|user| user.name().to_owned());
     let before = session.upstream(&name);
     before.iter().try_for_each(Upstream::check_inactive)?;
     let (kept, route) =
         (before.as_ref().map(Upstream::position), route(shared, &name.server, caller).await?);
-    let ends = Ends::new(shared, session.project(), &name, route);
+    let ends = Ends::new(shared, session.project(), &name, route, user.clone());
     let prepare = move || {
         ends.connect().and_then(|(source, here)| following::prepare(&source, &here, &request, kept))
     };
     let (start, topic) = blocking(prepare).await.map_err(|error| match error.code() {
         // The caller would take that code to be about its own connection.
         Code::Unavailable => error!(Io, "{}", error.message()),
+        Code::Unauthenticated => {
+            error!(Denied, "{name}: {}, under [remote.NAME] in the configuration", error.message())
+        }
         _ => error,
     })?;
-    let state = UpstreamState { name, route, filter, start, id: random_id(), active: true };
+    let state = UpstreamState { name, route, filter, start, id: random_id(), active: true, user };
     start_thread(shared, session.subscribe_table(&into, state).await?)?;
     Ok(topic)
 }
@@ -155,7 +172,7 @@ pub(crate) async fn unsubscribe(
         .lock()
         .iter_mut()
         .find_map(|all| all.extract_if(.., |t| t.0 == id).next());
-    let ends = Ends::new(shared, session.project(), &name, route);
+    let ends = Ends::new(shared, session.project(), &name, route, None);
     blocking(move || {
         thread.map(|(_, thread)| thread.join());
         ends.release(&name, remove_offset);
@@ -180,8 +197,9 @@ pub(crate) fn resume(upstream: Upstream, shared: &Arc<Shared>) {
 }
 
 fn start_thread(shared: &Arc<Shared>, upstream: Upstream) -> Result<()> {
-    let UpstreamState { name, route, id, .. } = upstream.state().clone();
-    let (ends, server) = (Ends::new(shared, upstream.project(), &name, route), shared.clone());
+    let UpstreamState { name, route, id, user, .. } = upstream.state().clone();
+    let (ends, server) =
+        (Ends::new(shared, upstream.project(), &name, route, user), shared.clone());
     let work = move || {
         let is_stopping = || server.upstreams.threads.lock().is_none();
         let goes_on = || upstream.is_active() && !is_stopping();

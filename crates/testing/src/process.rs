@@ -18,6 +18,9 @@ pub struct ServerProcess {
 fn spawn(program: &Path, data: &Path, arguments: &[String]) -> (Child, String) {
     let mut command = Command::new(program);
     command.args(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(data).args(arguments);
+    if !arguments.iter().any(|argument| argument == "--log-level") {
+        command.args(["--log-level", "warn"]);
+    }
     let mut child = command.stdout(Stdio::piped()).spawn().expect("the server runs");
     let mut line = String::new();
     BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();

@@ -41,6 +41,7 @@ pub struct Inbox {
     read_size: usize,
     awaits_preamble: bool,
     call_bytes: usize,
+    frame_bytes: usize,
 }
 
 impl Inbox {
@@ -54,12 +55,18 @@ impl Inbox {
             read_size: LEAST_READ,
             awaits_preamble: false,
             call_bytes,
+            frame_bytes: limits::FRAME_BYTES,
         }
     }
 
     /// For the end that was dialled.
     pub fn accepting() -> Self {
         Self { awaits_preamble: true, call_bytes: CALL_BYTES, ..Self::dialling() }
+    }
+
+    /// Refuses frames of more than so many bytes, or with `None` goes back to the usual limit.
+    pub fn limit_frames(&mut self, bytes: Option<usize>) {
+        self.frame_bytes = bytes.unwrap_or(limits::FRAME_BYTES);
     }
 
     /// The buffer to read into, at its end.
@@ -87,8 +94,10 @@ impl Inbox {
         let Some(start) = self.bytes.first_chunk::<9>() else { return Ok(None) };
         let length = |nth: usize| u32::from_le_bytes(start.as_chunks().0[nth]) as usize;
         let (head, total) = (8 + length(0), 8 + length(0) + length(1));
-        let most =
-            if Message::may_be_large(start[8]) { limits::FRAME_BYTES } else { self.call_bytes };
+        let most = match Message::may_be_large(start[8]) {
+            true => self.frame_bytes,
+            false => self.call_bytes.min(self.frame_bytes),
+        };
         ensure!(total <= most, Limit, "a frame of {total} bytes is over the limit of {most}");
         ensure!(head % 8 == 0 && total % 8 == 0, Protocol, "a frame's length is malformed");
         if self.bytes.len() < total {

@@ -5,9 +5,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use tabletide_model::batch::Head;
 use tabletide_model::{
-    Ack, Column, Definition, Endpoint, Error, Follow, Identity, Lease, Marks, Offset, OpenWriter,
-    Origin, Place, Position, PublishTable, Release, Repattern, Report, Result, Schema, Shape,
-    Status, Subject, Subscribe, SubscribeTable, Subscribed, TableInfo, UpstreamName, WriterOpened,
+    Ack, Column, Credentials, Definition, Endpoint, Error, Follow, Identity, Lease, Marks, Offset,
+    OpenWriter, Origin, Place, Position, PublishTable, Release, Repattern, Report, Result, Schema,
+    Shape, Status, Subject, Subscribe, SubscribeTable, Subscribed, TableInfo, UpstreamName,
+    WriterOpened,
 };
 
 use crate::{BundleHead, Peering};
@@ -92,6 +93,8 @@ pub enum Message {
     Share(Box<(Subject, Definition, Shape)>),
     /// Between two servers.
     Peer(Box<Peering>),
+    /// From whoever dials, before all else. It is answered before more is said.
+    Login(Box<Credentials>),
 }
 
 impl Message {

@@ -167,8 +167,17 @@ impl Feeding {
 }
 
 fn build(session: &Session, original: &Original, tie: Tie) -> Result<Arc<Table>> {
-    let Original { subject, schema, filter_column, shape, has_ids, start, earliest, age } =
-        original;
+    let Original {
+        subject,
+        schema,
+        filter_column,
+        shape,
+        has_ids,
+        start,
+        earliest,
+        age,
+        sources: read,
+    } = original;
     let has_history = *shape == Shape::Append && !has_ids;
     // The tail of a durable table is a cache of its log, and so is this one's.
     let storage = if has_history { Storage::Durable } else { Storage::Blink };
@@ -192,7 +201,13 @@ fn build(session: &Session, original: &Original, tie: Tie) -> Result<Arc<Table>>
         made: session.shared.clock.now().saturating_sub(age),
     };
     let (earliest, is_shown, tie) = ((*earliest).into(), false.into(), watch::Sender::new(tie));
-    let mirror = Some(Box::new(Mirror { first: start.offset, earliest, is_shown, tie }));
+    let mirror = Some(Box::new(Mirror {
+        first: start.offset,
+        earliest,
+        is_shown,
+        sources: read.clone(),
+        tie,
+    }));
     let table = Arc::into_inner(session.shared.catalog.build(state)).expect("it was just made");
     Ok(Arc::new(Table { durable: false, mirror, ..table }))
 }

@@ -20,6 +20,8 @@ pub(crate) struct Mirror {
     pub(super) earliest: AtomicU64,
     /// Until its first snapshot has come, one whose rows have ids is not.
     pub(super) is_shown: AtomicBool,
+    /// The peer's tables that its rows come from.
+    pub(crate) sources: Vec<tabletide_model::Subject>,
     pub(super) tie: watch::Sender<Tie>,
 }
 

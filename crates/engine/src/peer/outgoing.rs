@@ -132,10 +132,20 @@ impl Pump {
         let Definition { schema, filter_column, .. } = Definition::clone(&table.definition());
         let age = self.follower.interest.session.shared.clock.now().saturating_sub(table.made);
         let (age, earliest) = (Duration::from_nanos(age.max(0) as u64), table.offsets().start);
+        let sources = crate::rights::sources(&self.follower.interest.session.shared, &table);
         self.tables.insert(start.identity, Told { table, width: schema.columns().len(), earliest });
         self.turn = start.identity;
-        let original =
-            Original { subject, schema, filter_column, shape, has_ids, start, earliest, age };
+        let original = Original {
+            subject,
+            schema,
+            filter_column,
+            shape,
+            has_ids,
+            start,
+            earliest,
+            age,
+            sources,
+        };
         self.say(Word::Table(original.into()));
     }
 

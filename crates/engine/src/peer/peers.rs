@@ -128,7 +128,7 @@ impl Linked {
             return Err(full);
         }
         let name = format!("link to {}", self.peer.alias);
-        let session = Session::new(self.shared.clone(), project, &name, "link")?;
+        let session = Session::new(self.shared.clone(), None, project, &name, "link")?;
         let (interest, exchange) = (Interest::of_link(&session), Arc::new(Exchange::default()));
         for positions in session.router.mirrors(|mirrors| mirrors.adrift()).chunks(ENTRIES) {
             exchange.say(Word::Resume(positions.to_vec()));
@@ -170,6 +170,7 @@ impl Session {
     /// Begins or ends one of the server's own subscriptions, in any project. Peers are asked for
     /// it in place of the patterns that it covers.
     pub async fn cover(&self, project: &str, pattern: &Subject, on: bool) -> Result<()> {
+        self.check_admin()?;
         tabletide_model::check_name("project", project, "-.")?;
         let router = self.shared.routers.of(&project.into());
         router.cover(pattern, on)?;
@@ -178,12 +179,13 @@ impl Session {
     }
 
     /// The server's own subscriptions, by project and subject.
-    pub fn covers(&self) -> Vec<(String, Subject)> {
+    pub fn covers(&self) -> Result<Vec<(String, Subject)>> {
+        self.check_admin()?;
         let mut all = Vec::new();
         for router in self.shared.routers.in_use() {
             all.extend(router.covers().into_iter().map(|own| (router.project.to_string(), own)));
         }
         all.sort_by_cached_key(|(project, own)| (project.clone(), own.as_str().to_lowercase()));
-        all
+        Ok(all)
     }
 }

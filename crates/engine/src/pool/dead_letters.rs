@@ -10,8 +10,8 @@ use tabletide_model::{
 };
 
 use super::piece::Piece;
-use crate::Session;
 use crate::table::Table;
+use crate::{Right, Session};
 
 /// The first component of their names, unless a group names its own.
 pub(crate) const DEAD_LETTERS: &str = "_dead";
@@ -32,8 +32,13 @@ impl DeadLetters {
         let subject: Subject = group.dead_letter.clone().map_or_else(usual, Ok)?;
         subject.check_one()?;
         ensure!(subject != table.subject, Invalid, "{subject} cannot be its own dead-letter table");
+        // The usual table needs no right: only those who may read this one can read it.
+        if group.dead_letter.is_some() {
+            session.check(Right::Publish, &subject)?;
+            session.find(&subject).map(drop).or_else(|_| session.check(Right::Create, &subject))?;
+        }
         let storage = if table.lasts() { Storage::Durable } else { Storage::Memory };
-        Ok(Self { session: session.unlisted(), subject, storage })
+        Ok(Self { session: session.unlisted().trusted(), subject, storage })
     }
 
     /// Refuses a table that is there already, and could not take rows of these columns.

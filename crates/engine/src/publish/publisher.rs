@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 
+use tabletide_access::Permit;
 use tabletide_model::batch::CodeMaps;
 use tabletide_model::{
     Ack, Batch, Error, Offset, OpenWriter, Origin, Outcome, Result, Times, WriterOpened,
@@ -89,6 +90,7 @@ pub struct Publisher {
     maps: CodeMaps,
     shares_memory: bool,
     gate: Arc<Gate>,
+    permit: Permit,
 }
 
 impl Publisher {
@@ -96,6 +98,7 @@ impl Publisher {
         shared: Arc<Shared>,
         table: Arc<Table>,
         OpenWriter { writer, name, resume, .. }: OpenWriter,
+        permit: Permit,
     ) -> Result<(Self, WriterOpened)> {
         if resume.is_some_and(|id| id != table.id) {
             return Err(table.dropped());
@@ -128,6 +131,7 @@ impl Publisher {
                 maps: CodeMaps::default(),
                 shares_memory: false,
                 gate,
+                permit,
             },
             opened,
         ))
@@ -169,6 +173,7 @@ impl Publisher {
         origin: Origin,
         retry_from: Option<Offset>,
     ) -> Result<Publish> {
+        self.permit.check()?;
         ensure!(origin.writer == self.writer, Protocol, "the publish is from another writer");
         let definition = self.table.definition();
         let (schema, subject) = (&definition.schema, &self.table.subject);

@@ -124,6 +124,10 @@ impl Receiver {
         Self { role, id, name, packer, ..Self::new(self.interest.clone()) }
     }
 
+    pub(super) fn user(&self) -> Option<&str> {
+        self.interest.session.user().map(|user| user.name())
+    }
+
     /// Whether it is this server's own, and takes messages.
     pub(super) fn is_member_for_peers(&self) -> bool {
         self.role == Role::Client && self.interest.each.suits_messages()

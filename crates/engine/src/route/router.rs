@@ -12,6 +12,7 @@ use super::receiver::{Letters, Receiver, Role};
 use super::routes::Routes;
 use super::sides::Side;
 use super::wants::Wants;
+use crate::Session;
 use crate::catalog::Catalog;
 use crate::peer::Mirrors;
 use crate::subscribe::Interest;
@@ -232,16 +233,47 @@ impl Router {
         }
     }
 
-    /// Ends the subscriptions that have exactly this pattern and action. Returns whether any did.
-    pub(crate) fn unsubscribe(&self, pattern: &Subject, action: Option<&str>) -> bool {
+    /// Acts on a change to the users' rules.
+    pub(crate) fn review(&self) {
+        let mut reviewed = Vec::new();
+        {
+            let Routing { routes, receivers, sides, .. } = &mut *self.routing.lock();
+            routes.forget(&Subject::everything());
+            for receiver in receivers.iter().flatten().filter(|r| r.user().is_some()) {
+                for (pattern, &pooled) in &receiver.patterns {
+                    sides.values_mut().for_each(|side| side.note(receiver, pattern, Some(pooled)));
+                }
+                let patterns: Vec<_> = receiver.patterns.keys().cloned().collect();
+                reviewed.push((receiver.interest.clone(), patterns));
+            }
+        }
+        self.freed.notify_waiters();
+        reviewed.iter().for_each(|(interest, patterns)| interest.review(patterns));
+    }
+
+    /// Ends the subscriptions that have exactly this pattern and action, and that `caller` oversees.
+    /// Returns whether any did.
+    pub(crate) fn unsubscribe(
+        &self,
+        caller: &Session,
+        pattern: &Subject,
+        action: Option<&str>,
+    ) -> bool {
         let routing = self.routing.lock();
-        let all = routing.clients().filter(|r| r.patterns.contains_key(pattern));
+        let all = routing
+            .clients()
+            .filter(|r| r.patterns.contains_key(pattern) && caller.oversees(r.user()));
         let ended = all.filter(|receiver| receiver.interest.each.saved_as() == action);
         let why = error!(Closed, "the subscription to {pattern} was unsubscribed");
         ended.inspect(|receiver| receiver.interest.end(why.clone())).count() > 0
     }
 
-    pub(crate) fn describe(&self) -> Vec<FollowerInfo> {
-        self.routing.lock().clients().map(Receiver::info).collect()
+    pub(crate) fn describe(&self, caller: &Session) -> Vec<FollowerInfo> {
+        self.routing
+            .lock()
+            .clients()
+            .filter(|r| caller.oversees(r.user()))
+            .map(Receiver::info)
+            .collect()
     }
 }

@@ -95,13 +95,13 @@ impl Routes {
         number
     }
 
-    /// `role` gives none for a receiver that takes no messages.
+    /// `role` gives none for a receiver that takes no messages to the subject.
     #[inline]
     pub(super) fn get(
         &mut self,
         number: u32,
         is_table: impl FnOnce(&Subject) -> bool,
-        role: impl Fn(u32) -> Option<Role>,
+        role: impl Fn(u32, &Subject) -> Option<Role>,
     ) -> &mut Route {
         let route = &self.routes[number as usize];
         if !route.is_known.get() {
@@ -117,7 +117,8 @@ impl Routes {
 }
 
 impl Route {
-    fn arrange(&mut self, found: &[(u32, bool)], role: impl Fn(u32) -> Option<Role>) {
+    fn arrange(&mut self, found: &[(u32, bool)], role: impl Fn(u32, &Subject) -> Option<Role>) {
+        let role = |place| role(place, &self.subject);
         let wants_copies = |link| {
             found.iter().any(|&(place, pooled)| !pooled && role(place) == Some(Role::Member(link)))
         };

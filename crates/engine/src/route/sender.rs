@@ -14,10 +14,10 @@ use super::Router;
 use super::receiver::{Author, Letters, Receiver};
 use super::router::Routing;
 use super::turns::Turns;
-use crate::Session;
 use crate::catalog::Catalog;
 use crate::peer::Exchange;
 use crate::pool::{Candidate, choose};
+use crate::{Right, Session};
 
 /// Beyond this, the oldest of the messages that wait for a pool to have a member are dropped.
 const ORPHAN_BYTES: usize = 256 << 20;
@@ -33,8 +33,10 @@ pub struct Sender {
 /// The route of each code in a sender's dictionary of subjects.
 #[derive(Default)]
 struct Known {
-    /// Of the dictionary and of the routes.
-    epochs: (u64, u64),
+    /// Whose right to each subject is checked, when it is first seen.
+    author: Option<Session>,
+    /// Of the dictionary, of the routes and of the author's rules.
+    epochs: (u64, u64, u64),
     routes: Vec<u32>,
 }
 
@@ -50,7 +52,8 @@ struct Routed {
 impl Session {
     /// Begins sending messages.
     pub fn sender(&self) -> Sender {
-        Sender { session: self.clone(), known: Known::default(), turns: Turns::default() }
+        let known = Known { author: self.user().map(|_| self.clone()), ..Known::default() };
+        Sender { session: self.clone(), known, turns: Turns::default() }
     }
 }
 
@@ -140,7 +143,8 @@ impl Known {
         generation: u64,
     ) -> Result<Vec<u32>> {
         routing.routes.make_room();
-        let epochs = (generation, routing.routes.epoch);
+        let rules = self.author.as_ref().and_then(Session::user).map_or(0, |user| user.version());
+        let epochs = (generation, routing.routes.epoch, rules);
         if std::mem::replace(&mut self.epochs, epochs) != epochs {
             self.routes.clear();
         }
@@ -150,8 +154,9 @@ impl Known {
         let codes = &subjects.keys().values()[..letters.count()];
         for &code in codes {
             if self.routes[code as usize] == UNKNOWN {
-                self.routes[code as usize] =
-                    routing.routes.number(Subject::pattern(text.value(code as usize))?);
+                let subject = Subject::pattern(text.value(code as usize))?;
+                self.author.iter().try_for_each(|author| author.check(Right::Publish, &subject))?;
+                self.routes[code as usize] = routing.routes.number(subject);
             }
         }
         Ok(codes.iter().map(|&code| self.routes[code as usize]).collect())
@@ -172,9 +177,9 @@ impl Router {
     ) -> (&'a mut super::routes::Route, &'a mut [Option<Receiver>]) {
         let Routing { routes, receivers, .. } = routing;
         let is_table = |subject: &Subject| catalog.named(&self.project, subject).is_some();
-        let role = |place| {
-            let receiver = at(receivers, place);
-            receiver.interest.each.suits_messages().then_some(receiver.role)
+        let role = |place, subject: &Subject| {
+            let Receiver { interest, role, .. } = at(receivers, place);
+            (interest.each.suits_messages() && interest.session.may_hear(subject)).then_some(*role)
         };
         (routes.get(number, is_table, role), receivers)
     }

@@ -11,6 +11,7 @@ use tabletide_model::{Error, Result, Subject, TIME_SUBJECT, Tree, Word, ensure, 
 use super::receiver::{Letters, Receiver, Role};
 use super::router::{Router, Routing};
 use super::wants;
+use crate::Right;
 use crate::catalog::Catalog;
 use crate::peer::{Exchange, Mirrors};
 use crate::subscribe::Interest;
@@ -48,6 +49,9 @@ impl Side {
     }
 
     fn tell(&mut self, receiver: &Receiver, pattern: &Subject, pooled: Option<bool>) {
+        // The peer would choose it for any subject of the pattern, not knowing its rules.
+        let pooled =
+            pooled.map(|on| on && receiver.interest.session.may(Right::Subscribe, pattern));
         let told = self.told.entry(receiver.id).or_default();
         if pooled.is_some() {
             told.insert(pattern.clone())

@@ -81,6 +81,7 @@ impl Session {
         let interest = self.router.interest(request.subscriber);
         let interest = interest
             .ok_or_else(|| error!(NoSuchSubscription, "the subscription is not connected"))?;
+        self.check_same_user(&interest.session)?;
         let places = interest.add(request.add, false).await?;
         interest.remove(&request.remove);
         Ok(places)
@@ -120,6 +121,7 @@ impl Interest {
         let most = if self.is_link { LINK_PATTERNS } else { PATTERNS };
         let fits = router.count_patterns(self) + patterns.len() <= most;
         ensure!(fits, Limit, "a subscription may have at most {most} patterns");
+        patterns.iter().try_for_each(|(pattern, _)| self.session.check_pattern(pattern))?;
         let Session { shared, project, .. } = &self.session;
         if self.crosses_links() {
             // The mirrors that this brings are then among the tables that exist.
@@ -225,7 +227,9 @@ impl Interest {
             !table.has_history() || own(group) || (is_dead(&table.subject) && !by_name())
         });
         let tables = &mut self.state.lock().tables;
-        let is_new = !unwanted && !tables.contains_key(&table.identity);
+        // Under the lock, so that a review of its rights finds the table or is seen here.
+        let is_new =
+            !unwanted && !tables.contains_key(&table.identity) && self.session.may_read(table);
         tables.extend(is_new.then_some((table.identity, None)));
         is_new
     }
@@ -252,6 +256,21 @@ impl Interest {
                 ear.flatten().inspect(Ear::leave);
                 self.tell(News::Unmet(table.identity));
             }
+        }
+    }
+
+    /// Ends it if it could no longer ask for one of its patterns, and else lets go of the tables
+    /// that it may no longer read.
+    pub(crate) fn review(&self, patterns: &[Subject]) {
+        if let Err(why) = patterns.iter().try_for_each(|own| self.session.check_pattern(own)) {
+            return self.end(why);
+        }
+        for table in patterns.iter().flat_map(|pattern| self.meeting(pattern)) {
+            let Err(why) = self.session.permit_to_read(&table) else { continue };
+            let Some(ear) = self.state.lock().tables.remove(&table.identity) else { continue };
+            ear.inspect(Ear::leave);
+            self.tell(News::Unmet(table.identity));
+            self.notify(left_out(&table, &why));
         }
     }
 

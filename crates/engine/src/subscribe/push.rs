@@ -40,6 +40,7 @@ impl Push {
         table: &Arc<Table>,
         request: PublishTable,
         route: Route,
+        user: Option<String>,
     ) -> Result<Option<Self>> {
         let PublishTable { receiver, action, start, filter, allow_exists, reset_offset, .. } =
             request;
@@ -47,7 +48,7 @@ impl Push {
         let subject = &table.subject;
         ensure!(table.has_history(), Invalid, "{subject} is a blink table, which cannot be pushed");
         let key = ActionKey::push(receiver, action.as_deref())?;
-        let settings = PushSettings { filter, reset_offset, route };
+        let settings = PushSettings { filter, reset_offset, route, user };
         let id = shared.random.lock().u64(..);
         let push = Self { shared: shared.clone(), table: table.clone(), key, id, settings };
         let request = Subscribe { start, ..push.request(None) };
@@ -121,6 +122,22 @@ impl Push {
         self.table.subscribers.lock().actions.get(&self.key).is_some_and(|s| s.holder == self.id)
     }
 
+    /// Ends it, and fails, if its user may no longer read its table.
+    fn check_right(&self) -> Result<()> {
+        self.shared.check_push(&self.table, self.settings.user.as_deref()).inspect_err(|why| {
+            let Self { shared, table, key, .. } = self;
+            if self.exists() {
+                tracing::warn!("the {key} of {} has ended: {}", table.subject, why.message());
+                let _ = table.subscribers.lock().unsubscribe(table, Some(key.clone()), true);
+                shared.queue.save_later(table.clone());
+            }
+        })
+    }
+
+    pub(crate) fn review(&self) {
+        let _ = self.check_right();
+    }
+
     /// Says in `status` why it is not getting on.
     pub fn set_trouble(&self, trouble: String) {
         let mut subscribers = self.table.subscribers.lock();
@@ -131,6 +148,7 @@ impl Push {
 
     /// Subscribes from where the receiver says it is, or else from the saved position.
     pub async fn subscribe(&self, resume: Option<Position>) -> Result<(Subscription, Subscribed)> {
+        self.check_right()?;
         let request = self.request(resume.filter(|resume| resume.identity == self.table.identity));
         let (key, peer) = (Some(self.key.clone()), self.route().address.to_string().into());
         let (reading, opened) =

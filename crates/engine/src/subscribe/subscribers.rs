@@ -67,6 +67,8 @@ pub(crate) struct PushSettings {
     pub(crate) filter: Option<Filter>,
     pub(crate) reset_offset: bool,
     pub(crate) route: super::Route,
+    /// Whose rights it has.
+    pub(crate) user: Option<String>,
 }
 
 pub(crate) type Actions = BTreeMap<ActionKey, Saved>;

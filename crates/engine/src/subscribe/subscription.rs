@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tabletide_access::{Permit, Right};
 use tabletide_model::{
     Bundle, Error, Identity, Offset, Report, Result, Subscribe, Subscribed, error,
 };
@@ -46,7 +47,7 @@ pub enum Event {
 }
 
 /// The source of one subscriber's events. Dropping it leaves a saved position as it is.
-pub struct Subscription(Source);
+pub struct Subscription(Source, Permit);
 
 enum Source {
     Table(Lane),
@@ -55,7 +56,7 @@ enum Source {
 
 /// The other side of a [`Subscription`]: takes acknowledgements, and says if it is ended.
 #[derive(Clone)]
-pub struct Handle(Hearer);
+pub struct Handle(Hearer, Permit);
 
 #[derive(Clone)]
 enum Hearer {
@@ -66,35 +67,38 @@ enum Hearer {
 impl Session {
     /// Begins a subscription to one table. A new position is saved before this returns.
     pub async fn subscribe(&self, request: Subscribe) -> Result<(Subscription, Subscribed)> {
+        self.check(Right::Subscribe, &request.subject)?;
         let table = self.find(&request.subject).map_err(|error| match request.resume {
             Some(_) => error!(TableChanged, "{} was dropped", request.subject),
             None => error,
         })?;
+        let permit = self.permit_to_read(&table)?;
         let (lane, opened) = Lane::open(self, &table, &request).await?;
         if request.resume.is_none() {
             lane.ear().tether().confirm().await?;
         }
-        Ok((Subscription(Source::Table(lane)), opened))
+        Ok((Subscription(Source::Table(lane), permit), opened))
     }
 }
 
 impl From<Reading> for Subscription {
     fn from(reading: Reading) -> Self {
-        Self(Source::Table(Lane::Reading(reading.into())))
+        Self(Source::Table(Lane::Reading(reading.into())), Permit::default())
     }
 }
 
 impl Subscription {
     pub(super) fn following(follower: Follower) -> Self {
-        Self(Source::Patterns(follower.into()))
+        Self(Source::Patterns(follower.into()), Permit::default())
     }
 
     /// A handle for the side that hears from the subscriber.
     pub fn handle(&self) -> Handle {
-        Handle(match &self.0 {
+        let hearer = match &self.0 {
             Source::Table(lane) => Hearer::Table(lane.ear()),
             Source::Patterns(follower) => Hearer::Patterns(follower.interest.clone()),
-        })
+        };
+        Handle(hearer, self.1.clone())
     }
 
     /// Progress that has made no event. Ask for it now and then, and after the end.
@@ -119,7 +123,10 @@ impl Subscription {
             Source::Patterns(follower) => follower.next().await,
             Source::Table(lane) => loop {
                 let bell = lane.bell();
-                if let Some(event) = lane.step().await? {
+                let event = lane.step().await?;
+                // After the step, so that no row that came after a revocation gets out.
+                self.1.check()?;
+                if let Some(event) = event {
                     return Ok(event);
                 }
                 bell.await;
@@ -165,7 +172,11 @@ impl Handle {
     /// Waits until the subscription is ended from outside, and says why.
     pub async fn ended(&self) -> Error {
         match &self.0 {
-            Hearer::Table(ear) => ear.ended().await,
+            Hearer::Table(ear) => tokio::select! {
+                biased;
+                why = ear.ended() => why,
+                why = self.1.revoked() => why,
+            },
             // It is told in its turn, after the rows that are on their way.
             Hearer::Patterns(_) => std::future::pending().await,
         }

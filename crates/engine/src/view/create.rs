@@ -16,7 +16,7 @@ use crate::catalog::{Note, TableState};
 use crate::committer::Committer;
 use crate::engine::Shared;
 use crate::table::Table;
-use crate::{Picks, Session};
+use crate::{Picks, Right, Session};
 
 /// Views on views.
 const DEPTH: usize = 64;
@@ -27,6 +27,7 @@ type Read = (Arc<Table>, usize);
 impl Session {
     /// Runs a `CREATE VIEW`, and waits until the view has caught up and is safe.
     pub async fn create_view(&self, subject: Subject, text: &str, exist_ok: bool) -> Result<()> {
+        self.check(Right::Create, &subject)?;
         if exist_ok && self.find(&subject).is_ok_and(|table| table.storage == Storage::View) {
             return Ok(());
         }
@@ -37,12 +38,15 @@ impl Session {
             if table.lasts() { self.save_views().await } else { Ok(()) }
         };
         let Err(error) = ready.await else { return Ok(()) };
-        let _ = self.drop_table(&subject).await;
+        let _ = self.trusted().drop_table(&subject).await;
         Err(error)
     }
 
     /// Runs a `DROP VIEW`.
     pub async fn drop_view(&self, subject: &Subject, missing_ok: bool) -> Result<()> {
+        if !self.may(Right::Admin, subject) {
+            self.check(Right::Create, subject)?;
+        }
         let table = match self.find(subject) {
             Err(_) if missing_ok => return Ok(()),
             other => other?,
@@ -62,6 +66,10 @@ impl Session {
                 && sources(view).iter().any(|s| s.subject == table.subject)
         };
         match self.shared.catalog.all().iter().find(reads) {
+            Some(view) if !self.may_see(view) => Err(error!(
+                Invalid,
+                "a view reads {}; have an admin drop that first", table.subject
+            )),
             Some(view) => Err(error!(
                 Invalid,
                 "view {} reads {}; drop that first", view.subject, table.subject
@@ -78,13 +86,13 @@ fn sources(table: &Table) -> &[SourceState] {
 /// Plans a view. Its sources have the columns that they had in `then`, or else those of today.
 fn plan(
     shared: &Shared,
-    project: &str,
+    find: &dyn Fn(&Subject) -> Result<Arc<Table>>,
     text: &str,
     then: &[SourceState],
 ) -> Result<(Planned, Vec<Read>)> {
     let mut found = HashMap::default();
     let mut find = |subject: &Subject| {
-        let table = shared.catalog.find(project, subject)?;
+        let table = find(subject)?;
         table.check_sound()?;
         let shared = table.storage == Storage::Shared;
         ensure!(
@@ -137,7 +145,8 @@ pub(super) async fn create(
     text: String,
 ) -> Result<(Arc<Table>, Option<Running>)> {
     let shared = &session.shared;
-    let (Planned { schema, key, work, .. }, read) = plan(shared, &session.project, &text, &[])?;
+    let (Planned { schema, key, work, .. }, read) =
+        plan(shared, &|source| session.find_to_read(source), &text, &[])?;
     let deepest = read.iter().map(|(table, _)| depth(shared, table, &mut HashMap::default())).max();
     ensure!(deepest < Some(DEPTH), Limit, "views may be built on views {DEPTH} deep");
     let state = |(table, width): &Read| SourceState {
@@ -226,8 +235,9 @@ fn take_up(
         return Err(failure);
     }
     let how = &table.derived.as_ref().expect("it is a view").how;
+    let find = |source: &Subject| shared.catalog.find(&table.project, source);
     let (planned, mut read) =
-        plan(shared, &table.project, how.sql.as_deref().unwrap_or_default(), &how.sources)?;
+        plan(shared, &find, how.sql.as_deref().unwrap_or_default(), &how.sources)?;
     let same = planned.schema == table.definition().schema
         && matches!(planned.work, Work::Map(_)) == how.mapped;
     ensure!(same, Schema, "this version plans it otherwise; drop it and create it again");

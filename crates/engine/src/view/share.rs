@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tabletide_model::{Change, Definition, Error, Result, Shape, Storage, Subject, ensure, error};
 
 use super::Derivation;
-use crate::Session;
 use crate::catalog::TableState;
 use crate::committer::Committer;
 use crate::table::Table;
+use crate::{Right, Session};
 
 /// Dropping it frees the name. Subscribers get the rows that there are, and then the reason.
 pub struct Share {
@@ -24,6 +24,7 @@ impl Session {
         definition: Definition,
         shape: Shape,
     ) -> Result<Share> {
+        self.check(Right::Publish, &subject)?;
         let Definition { schema, filter_column, time_column, .. } = definition;
         let definition = Definition {
             filter_column,
@@ -47,6 +48,7 @@ impl Session {
 impl Share {
     /// Takes in one cycle, which may have come in several parts.
     pub fn cycle(&self, changes: Vec<Change>) -> Result<()> {
+        self.session.check(Right::Publish, &self.table.subject).inspect_err(|e| self.fail(e))?;
         let has_ids = self.table.has_ids();
         let is_whole = |change: &Change| !has_ids || change.ids.len() == change.rows.num_rows();
         ensure!(changes.iter().all(is_whole), Invalid, "each row of a changing table needs an id");
