@@ -117,7 +117,7 @@ enum Command {
     /// Run a server on a temporary folder, with a made-up market feed
     Demo(demo::Demo),
     /// Run a server
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Type commands and SQL, and see rows and messages as they arrive
     Shell(shell::Shell),
     /// Write out the rows of tables, live or from any offset, and messages
