@@ -26,6 +26,7 @@
 mod admin;
 #[cfg(feature = "archive")]
 mod archive;
+mod backup;
 mod client;
 pub mod interrupt;
 mod keeper;

@@ -122,7 +122,7 @@ impl Queue {
 
 pub(crate) struct Committer {
     pub(crate) shared: Arc<Shared>,
-    log: Option<Log>,
+    pub(crate) log: Option<Log>,
     /// The group being gathered, and who waits for each of its publishes.
     rows: Vec<Rows>,
     publishes: Vec<(Publish, oneshot::Sender<Result<Ack>>, Ack)>,

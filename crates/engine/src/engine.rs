@@ -189,6 +189,7 @@ fn recover(
     if lost_records {
         log.roll(catalog.state())?;
     }
+    crate::backup::take_up(&mut log, catalog, random, now)?;
     log.store().keep_tables(|id| catalog.get(id).is_some());
     let (restored, mut complete) = (Restored::read(log.store(), catalog)?, true);
     for table in catalog.all().iter().filter(|table| table.durable) {

@@ -5,7 +5,9 @@
 //! A durable one queues it for the *committer*, the one thread that owns the log, which gives out
 //! offsets, syncs a whole group at once, and only then lets subscribers see the rows.
 
+mod backup;
 mod catalog;
+mod check;
 mod chunk;
 mod clock;
 mod committer;
@@ -28,6 +30,7 @@ mod time;
 mod upstream;
 mod view;
 
+pub use check::{Checked, Lost};
 pub use clock::{Clock, SystemClock};
 pub use connections::Connection;
 pub use engine::{Config, Engine};

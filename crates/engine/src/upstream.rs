@@ -61,11 +61,12 @@ impl From<UpstreamState> for Kept {
 
 impl Upstream {
     pub(crate) fn all(shared: &Shared) -> Vec<Self> {
-        let of = |table: Arc<Table>| {
-            let all = table.upstreams.lock().clone();
-            all.into_iter().map(move |kept| Self { table: table.clone(), kept })
-        };
-        shared.catalog.all().into_iter().flat_map(of).collect()
+        shared.catalog.all().iter().flat_map(Self::of).collect()
+    }
+
+    pub(crate) fn of(table: &Arc<Table>) -> impl Iterator<Item = Self> {
+        let all = table.upstreams.lock().clone();
+        all.into_iter().map(|kept| Self { table: table.clone(), kept })
     }
 
     /// Its record.

@@ -8,6 +8,7 @@
 //! [`Reader`]s, and frees the space of trimmed rows.
 
 mod append;
+mod check;
 mod compact;
 mod disk;
 mod folder;
@@ -20,7 +21,8 @@ mod segment;
 mod store;
 mod thin;
 
-pub use append::Log;
+pub use append::{Held, Log};
+pub use check::{Flaw, Untouched, Verified};
 pub use disk::{BLOCK, Disk, File};
 pub use folder::Folder;
 pub use prefixed::Prefixed;

@@ -178,6 +178,18 @@ impl Store {
         }
     }
 
+    /// Whether there is such a file, sound or not.
+    pub fn has_beside(&self, name: &str) -> Result<bool> {
+        let names = self.disk.list().map_err(|error| self.disk.error("", &error))?;
+        Ok(names.iter().any(|found| found == name))
+    }
+
+    /// Deletes such a file for good.
+    pub fn remove_beside(&self, name: &str) -> Result<()> {
+        let removed = self.disk.remove(name).and_then(|()| self.disk.sync());
+        removed.map_err(|error| self.disk.error(name, &error))
+    }
+
     pub(crate) fn with_table<T>(&self, table: TableId, look: impl FnOnce(&Stored) -> T) -> T {
         look(self.contents.lock().tables.get(&table).unwrap_or(&Stored::default()))
     }

@@ -19,7 +19,7 @@ use crate::answer::{Owed, answer};
 use crate::deliver::deliver;
 use crate::link::{Link, Reader, Stream, lost, unexpected};
 use crate::server::Shared;
-use crate::{login, push, query, share, upstreams};
+use crate::{backup, login, push, query, share, upstreams};
 
 /// Answers that a connection may be owed before it is no longer read.
 const OWED: usize = 1024;
@@ -44,6 +44,7 @@ enum Purpose {
     Follow(Box<Follow>),
     Query(query::Request),
     Share(Box<(Subject, Definition, Shape)>),
+    Backup,
 }
 
 pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Caller) {
@@ -75,6 +76,10 @@ pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Call
             }
             Purpose::Query(request) => {
                 return query::run(&mut link, session, request).await.map(|()| None);
+            }
+            Purpose::Backup => {
+                let silence = shared.silence_timeout;
+                return backup::run(&mut link.writer, session, silence).await.map(|()| None);
             }
             Purpose::Share(request) => {
                 drop(answering);
@@ -166,6 +171,7 @@ impl Door {
                     let _ = reply.send(self.sender.send(&bundle).await.map(Answer::Sent));
                     unread = unread.saturating_sub(BUNDLE_WEIGHT * bundle.batch.body().len());
                 }
+                Message::Backup => return Ok(Purpose::Backup),
                 Message::Follow(request) => return Ok(Purpose::Follow(request)),
                 Message::Share(request) => return Ok(Purpose::Share(request)),
                 Message::Subscribe(request) => return Ok(Purpose::Subscribe(request)),

@@ -16,6 +16,8 @@
 
 mod access;
 mod answer;
+mod backup;
+mod check;
 mod config;
 mod deliver;
 mod dolphindb;
@@ -31,11 +33,13 @@ mod share;
 mod upstreams;
 
 pub use access::{Access, Plain};
+pub use check::check;
 pub use config::{Config, Login, Remote};
 pub use push::Allowed;
 pub use server::{Listener, Server};
 pub use tabletide_access::{Users, server_config};
 use tabletide_cluster::frames as link;
+pub use tabletide_engine::{Checked, Lost};
 pub use tabletide_query::Limits as QueryLimits;
 
 /// Runs the examples of the manual's page on Rust.

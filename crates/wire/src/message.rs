@@ -95,6 +95,8 @@ pub enum Message {
     Peer(Box<Peering>),
     /// From whoever dials, before all else. It is answered before more is said.
     Login(Box<Credentials>),
+    /// From a client. The answer lists files, whose bytes then come in `Results`, each file's padded.
+    Backup,
 }
 
 impl Message {
@@ -191,4 +193,6 @@ pub enum Answer {
     Topic(String),
     /// The server's own subscriptions, each with its project.
     Covers(Vec<(String, Subject)>),
+    /// The name and size of each file of a backup.
+    Files(Vec<(String, u64)>),
 }

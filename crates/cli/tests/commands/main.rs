@@ -1,5 +1,9 @@
 //! The `tabletide` command, run as its users run it.
 
+mod backup;
+mod check;
+mod completions;
+mod folders;
 mod following;
 mod groups;
 mod links;
@@ -11,5 +15,6 @@ mod replay;
 mod scripts;
 mod serve;
 mod shell;
+mod stored;
 mod subjects;
 mod subscribe;

@@ -54,6 +54,12 @@ fn the_pages_on_subjects_and_groups_work() {
 }
 
 #[test]
+fn the_page_on_operations_works() {
+    let printed = follow(include_str!("../../../../docs/operations.md"));
+    assert!(printed.starts_with("sound: 1 table and 1 row, in "), "{printed}");
+}
+
+#[test]
 fn the_page_on_the_shell_works() {
     let page = include_str!("../../../../docs/shell.md");
     let printed = follow(page);

@@ -8,7 +8,7 @@ use tabletide_model::{Position, Result, TableId};
 use crate::catalog::Catalog;
 use crate::table::Pin;
 
-const FILE: &str = "views";
+pub(crate) const FILE: &str = "views";
 
 /// Part of the stored format.
 #[derive(Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 //! A view that only filters and projects is computed as it is read. Any other has a *machine*, and
 //! one thread, the *driver*, steps all machines in cycles, each after those that it reads.
 
+mod at_rest;
 mod checkpoint;
 mod create;
 mod derived;
@@ -15,7 +16,8 @@ mod running;
 mod share;
 mod tap;
 
-pub(crate) use checkpoint::Restored;
+pub(crate) use at_rest::change_positions;
+pub(crate) use checkpoint::{FILE as CHECKPOINT, Restored};
 pub(crate) use derived::{Derivation, Derived, Mapped};
 pub(crate) use driver::Views;
 pub use plan::{Input, Machine, Map, Planned, Planner, Source, Work};

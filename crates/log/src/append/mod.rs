@@ -1,5 +1,6 @@
 //! The log's one writer: commits groups of records.
 
+mod hold;
 mod roll;
 
 use std::io;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tabletide_model::{Error, Outcome, Result, TableId};
 
+pub use self::hold::Held;
 pub(crate) use self::roll::{begin_segment, save_checkpoint};
 use crate::disk::{BLOCK, File, is_full};
 use crate::index::{self, Run};
