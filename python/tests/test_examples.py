@@ -16,7 +16,7 @@ RUNS = [
     ("feed.rs", "published ticks 2000 to 2999\n"),
     ("worker.py", "processed 2000 rows\n"),
     ("bars.py", BARS),
-    ("blink.py", "roof: 2 readings, peak 21.5\ncellar: 2 readings, peak 7.0\n"),
+    ("totals.py", "roof: 2 readings, peak 21.5\ncellar: 2 readings, peak 7.0\n"),
 ]
 
 

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
 
 use tabletide_client::{
-    Client, Code, Credentials, Definition, Options, Retention, Start, SubscribeOptions,
+    Client, Code, Credentials, Definition, Options, Retention, Start, SubscribeOptions, Writer,
+    WriterOptions,
 };
 use tabletide_log::Disk;
 use tabletide_server::{Config, Server};
@@ -64,19 +65,28 @@ fn a_backup_is_private_and_has_all_that_a_restart_would() {
 }
 
 #[test]
-fn a_subscriber_from_before_a_restore_is_told_that_offsets_have_changed() {
+fn clients_from_before_a_restore_are_told_that_offsets_have_changed() {
     let mut shell = Shell::filled();
-    shell.run("backup copy").ok();
-    shell.feed("publish t", "sym,qty\nLOST,5\n").ok();
     let proxy = Proxy::to(shell.server.address());
     let client = Client::connect(&proxy.address()).unwrap();
-    let mut subscription = client.subscribe("t", SubscribeOptions::from(Start::At(5))).unwrap();
-    assert_eq!(subscription.poll(PATIENCE).unwrap().unwrap().offsets.get(0), 5);
+    let open = |name| client.writer_with("t", WriterOptions::named(name)).unwrap();
+    let write = |writer: &Writer| {
+        writer.write_row_at(&["LOST".into(), 5.into()], b"at").and_then(|()| writer.flush())
+    };
+    let earlier = open("earlier");
+    shell.run("backup copy").ok();
+    let writers = [earlier, open("later")];
+    writers.iter().for_each(|writer| _ = write(writer).unwrap());
+    let mut subscription = client.subscribe("t", SubscribeOptions::from(Start::At(6))).unwrap();
+    assert_eq!(subscription.poll(PATIENCE).unwrap().unwrap().offsets.get(0), 6);
 
     restart_on(&mut shell, "copy");
-    shell.feed("publish t", "sym,qty\nNEW,5\nNEW,6\n").ok();
+    shell.feed("publish t", "sym,qty\nNEW,5\nNEW,6\nNEW,7\n").ok();
     proxy.point(Some(shell.server.address()));
     assert_eq!(subscription.poll(PATIENCE).err().unwrap().code(), Code::TableChanged);
+    // Or their positions would pass over the rows that the restore has taken.
+    assert!(writers.iter().all(|writer| write(writer).is_err()));
+    assert_eq!(open("earlier").position(), None);
 
     let identity = |shell: &Shell| {
         Client::connect(shell.server.address()).unwrap().table("t").unwrap().identity

@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::ops::Range;
+use std::sync::Arc;
 
 use tabletide_client::{Client, Offset, Start, Stop, SubscribeOptions};
+use tabletide_log::Folder;
 use tabletide_server::{Checked, Config, Server};
 
 use crate::folders::*;
@@ -154,12 +156,13 @@ fn any_flipped_bit_is_found_and_costs_what_the_report_says() {
     restart_on(&mut shell, "data");
     stop(&mut shell);
     let (data, mut outcomes) = (shell.path("data"), [0; 3]);
+    let disk = Arc::new(Folder::lock(&data).unwrap());
     for name in segments.iter().map(|name| &**name).chain(["checkpoint", "views"]) {
         let size = fs::metadata(data.join(name)).unwrap().len() as usize;
         for (nth, at) in (0..size).step_by(13).enumerate() {
             let flip = || damage(&data.join(name), |bytes| bytes[at] ^= 1 << (at % 8));
             flip();
-            let found: Checked = tabletide_server::check(&data, &mut |_| ()).unwrap().remove(0);
+            let found = Checked::all(disk.clone(), &mut |_| ()).unwrap().remove(0);
             assert!(found.verified.flaws[0].path.ends_with(name), "byte {at} of {name}");
             if nth % 9 == 0 && at >= 4096 {
                 let copied = shell.path(&format!("{name}-{at}"));

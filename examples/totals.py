@@ -1,4 +1,4 @@
-"""Live totals in your own process, with no server: python examples/blink.py"""
+"""Live totals in your own process, with no server: python examples/totals.py"""
 
 from tabletide import UpdateGraph, agg, dtypes
 from tabletide.stream.table_publisher import table_publisher
