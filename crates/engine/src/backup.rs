@@ -59,6 +59,8 @@ pub(crate) fn take_up(
         let identity = *renewal.get(&table.identity).unwrap_or(&table.identity);
         let mut state = TableState { identity, made: now, ..table.state() };
         state.actions.values_mut().for_each(|saved| renew(&mut saved.position));
+        // One that went on would store a position beyond rows that the backup lacks.
+        state.writers.fence_all(random);
         for (upstream, kept) in Upstream::of(&table).zip(&mut state.upstreams) {
             // With another id, the position that its writer stored no longer counts.
             (kept.start, kept.id) = (upstream.position(), random.u64(..));

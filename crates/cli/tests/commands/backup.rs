@@ -85,7 +85,7 @@ fn clients_from_before_a_restore_are_told_that_offsets_have_changed() {
     proxy.point(Some(shell.server.address()));
     assert_eq!(subscription.poll(PATIENCE).err().unwrap().code(), Code::TableChanged);
     // Or their positions would pass over the rows that the restore has taken.
-    assert!(writers.iter().all(|writer| write(writer).is_err()));
+    assert!(writers.iter().all(|writer| write(writer).is_err_and(|e| e.code() == Code::Fenced)));
     assert_eq!(open("earlier").position(), None);
 
     let identity = |shell: &Shell| {

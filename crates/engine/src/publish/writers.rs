@@ -111,6 +111,12 @@ impl Writers {
         self.named.insert(writer, Named { name: name.into(), position });
     }
 
+    /// Shuts out the writers that hold names, and keeps their positions.
+    pub(crate) fn fence_all(&mut self, random: &mut fastrand::Rng) {
+        let named = std::mem::take(&mut self.named).into_values();
+        self.named = named.map(|named| (random.u64(..), named)).collect();
+    }
+
     pub(crate) fn check_holds_name(&self, writer: u64) -> Result<()> {
         let holds = self.named.contains_key(&writer);
         ensure!(holds, Fenced, "a newer writer has taken this writer's name");
