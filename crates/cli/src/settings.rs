@@ -1,17 +1,16 @@
 //! A server's settings. Each is a flag of `serve`, and a key of its configuration file.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use serde::{Deserialize, Deserializer, de};
-use tabletide_access::{Credentials, Secret, Tls, TlsMode, UsersFile, parse_toml};
-use tabletide_model::Endpoint;
+use serde::Deserialize;
+use tabletide_access::{Credentials, Secret, Text, Tls, TlsMode, UsersFile, parse_toml};
 use tabletide_model::convert::parse_duration;
+use tabletide_model::{Endpoint, Error, error};
 use tabletide_server::{Access, Allowed, Config, Login, Plain, Remote, Users, server_config};
 
 use crate::{logs, values};
@@ -97,32 +96,16 @@ pub(crate) struct Settings {
     pub(crate) log_level: Option<logs::Level>,
 }
 
-/// A value that is spelled in the file as it is in a flag.
-#[derive(Clone)]
-pub(crate) struct Text<T>(pub(crate) T);
-
-impl<T: FromStr<Err: Display>> FromStr for Text<T> {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        text.parse().map(Self).map_err(|error| error.to_string())
-    }
-}
-
-impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        String::deserialize(from)?.parse().map_err(de::Error::custom)
-    }
-}
-
 #[derive(Clone)]
 struct Bytes(u64);
 
 impl FromStr for Bytes {
-    type Err = anyhow::Error;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self> {
-        values::bytes(text).map(Self).with_context(|| format!("{text:?} is not a size like 64MiB"))
+    fn from_str(text: &str) -> Result<Self, Error> {
+        values::bytes(text)
+            .map(Self)
+            .map_err(|_| error!(Invalid, "{text:?} is not a size like 64MiB"))
     }
 }
 
@@ -130,10 +113,10 @@ impl FromStr for Bytes {
 struct Time(Duration);
 
 impl FromStr for Time {
-    type Err = anyhow::Error;
+    type Err = Error;
 
-    fn from_str(text: &str) -> Result<Self> {
-        Ok(Self(parse_duration(text)?))
+    fn from_str(text: &str) -> Result<Self, Error> {
+        parse_duration(text).map(Self)
     }
 }
 

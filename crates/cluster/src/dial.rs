@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tabletide_model::Result;
+use tabletide_model::{Code, Result};
 use tabletide_wire::{Card, Peering};
 use tokio::time::{Instant, sleep};
 
@@ -41,7 +41,12 @@ pub(crate) async fn keep_up(mesh: Arc<Mesh>, address: SocketAddr, was_given: boo
                     last_seen = Instant::now();
                     why
                 }
-                Err(error) => error.message().into(),
+                Err(error) => {
+                    if error.code() != Code::Unavailable {
+                        mesh.map.send_modify(|map| map.refused(address, error.message()));
+                    }
+                    error.message().into()
+                }
             }
         };
         note(&|address| address.trouble = Some(trouble.clone()));

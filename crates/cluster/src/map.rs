@@ -64,6 +64,14 @@ impl Map {
         server.is_some_and(|server| server.is_up)
     }
 
+    /// A refusal says more than how the server's last link ended.
+    pub(crate) fn refused(&mut self, address: SocketAddr, why: &str) {
+        let run = self.addresses.get(&address).and_then(|address| address.run);
+        if let Some(server) = run.and_then(|run| self.servers.get_mut(&run)).filter(|s| !s.is_up) {
+            server.trouble = Some(why.into());
+        }
+    }
+
     /// Whether each address has been linked to, or has been tried in vain.
     pub(crate) fn is_settled(&self) -> bool {
         self.addresses.values().all(|address| match self.server_at(address) {

@@ -7,8 +7,10 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 use tabletide_client::{Client, Options, interrupt};
 use tabletide_cluster::following;
-use tabletide_engine::{Route, Session, Upstream, UpstreamState};
-use tabletide_model::{Code, Error, Result, SubscribeTable, UpstreamName, error, random_id};
+use tabletide_engine::{Right, Route, Session, Upstream, UpstreamState};
+use tabletide_model::{
+    Code, Error, Result, Subject, SubscribeTable, UpstreamName, ensure, error, random_id,
+};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
@@ -141,8 +143,17 @@ pub(crate) async fn subscribe(
     let (kept, route) =
         (before.as_ref().map(Upstream::position), route(shared, &name.server, caller).await?);
     let ends = Ends::new(shared, session.project(), &name, route, user.clone());
+    // Only its own server knows what a view is made from, and that checks the remote's login.
+    let may_follow_views =
+        name.server.is_empty() || session.may(Right::Subscribe, &Subject::everything());
     let prepare = move || {
-        ends.connect().and_then(|(source, here)| following::prepare(&source, &here, &request, kept))
+        let ((source, here), name) = (ends.connect()?, &request.upstream);
+        ensure!(
+            may_follow_views || source.table(name.subject.as_str())?.view.is_none(),
+            Denied,
+            "{name} is a view, which only a user who may read the whole project can follow"
+        );
+        following::prepare(&source, &here, &request, kept)
     };
     let (start, topic) = blocking(prepare).await.map_err(|error| match error.code() {
         // The caller would take that code to be about its own connection.

@@ -7,23 +7,14 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
 use argon2::{Argon2, PasswordHash, PasswordHasher};
-use serde::de::{DeserializeOwned, Error as _};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use tabletide_model::{Credentials, Error, Result, Secret, ensure, error};
 
-use super::Rule;
+use super::{Rule, parse_toml};
 
 const HEADING: &str = "# The users of a Tabletide server. `tabletide user` rewrites this file, \
                        without comments.\n\n";
-
-/// Reads a TOML file's text. An error names the line and does not quote it, as it may hold a secret.
-pub fn parse_toml<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
-    toml::from_str(text).map_err(|error| {
-        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))];
-        let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-        error!(Invalid, "{}, line {line}: {}", path.display(), error.message())
-    })
-}
 
 /// What a users file says.
 #[derive(Default, Serialize, Deserialize)]

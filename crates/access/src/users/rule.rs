@@ -6,6 +6,8 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use tabletide_model::{Error, Result, Subject, check_name, error};
 
+use super::Text;
+
 /// Something that a user may do to a subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Right {
@@ -32,7 +34,7 @@ impl Right {
 /// Some rights on some subjects, written `RIGHT[,…] [[PROJECT:]PATTERN]`. Without a project it is
 /// about all projects, and without a pattern about all subjects.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(from = "Text<Rule>", into = "String")]
 pub struct Rule {
     rights: Vec<Right>,
     project: Option<String>,
@@ -65,11 +67,9 @@ impl FromStr for Rule {
     }
 }
 
-impl TryFrom<String> for Rule {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse().map_err(|error: Error| error.message().into())
+impl From<Text<Self>> for Rule {
+    fn from(text: Text<Self>) -> Self {
+        text.0
     }
 }
 

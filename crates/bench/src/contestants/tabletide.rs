@@ -121,7 +121,8 @@ impl Contestant for Tabletide {
     }
 
     fn publisher(&self) -> Result<TabletidePublisher> {
-        let client = Client::connect(&self.process.address().to_string())?;
+        let address = self.process.address().to_string();
+        let client = Client::connect_with(&address, self.client.options().clone())?;
         Ok(match self.waits {
             true => TabletidePublisher::Waiting(client),
             false => TabletidePublisher::Pipelined(client.writer(TABLE)?),
