@@ -89,7 +89,7 @@ fn introduce(address: SocketAddr) {
     say!("");
     BARS.lines().for_each(|line| say!("  {line}"));
     say!("");
-    say!("Try these in another terminal:");
+    say!("Watch them in the console at http://{address}/, or try these in another terminal:");
     say!("");
     for command in [
         "status",

@@ -36,7 +36,7 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use tabletide_client::{Client, Credentials, Options, Tls, TlsMode};
 
-pub use status::{status_json, table_json};
+pub use tabletide_files::{status_json, table_json};
 
 /// The address that `serve` listens on and clients dial, unless they are told another.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8848";

@@ -1,6 +1,6 @@
 //! `tabletide publish`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use tabletide_client::{Client, Code, TableInfo, Writer, WriterOptions, interrupt};
 use tabletide_files::Import;
@@ -58,11 +58,7 @@ impl Publish {
             Err(error) if error.code() == Code::NoSuchTable => return Ok(None),
             other => other?,
         };
-        ensure!(
-            self.settings.apply(table.definition.clone()) == table.definition,
-            "table {} exists with other settings; leave them out, or drop it first",
-            table.subject
-        );
+        self.settings.check(&table)?;
         Ok(Some(table))
     }
 

@@ -5,13 +5,14 @@ use std::io::{self, Write};
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use indicatif::HumanBytes;
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 use tabletide_client::{
-    Client, Definition, FollowerInfo, LinkInfo, Schema, Shape, Status, Storage, Subject,
-    SubscriptionInfo, TableInfo, UpstreamInfo, Value,
+    Client, FollowerInfo, LinkInfo, Schema, Shape, Storage, Subject, SubscriptionInfo, TableInfo,
+    UpstreamInfo, Value,
 };
-use tabletide_files::Format;
+use tabletide_files::{Format, status_json, table_json};
 use tabletide_model::batch::{Packer, RowBuilder};
+use tabletide_model::{NodeInfo, RaftGroupInfo};
 
 use crate::output::{Output, OutputOptions};
 use crate::say;
@@ -50,89 +51,13 @@ impl Report {
         print_subscriptions(&status.subscriptions)?;
         print_followers(&status.followers)?;
         print_upstreams(&status.upstreams)?;
-        print_links(&status.links)
+        print_links(&status.links)?;
+        print_raft(&status.raft)
     }
 }
 
 fn print_json(json: &Json) -> Result<()> {
     Ok(writeln!(io::stdout(), "{json:#}")?)
-}
-
-/// A project as programs are shown it.
-pub fn status_json(status: &Status) -> Json {
-    json!({
-        "tables": status.tables.iter().map(table_json).collect::<Json>(),
-        "subscriptions": status.subscriptions.iter().map(subscription_json).collect::<Json>(),
-        "by_pattern": status.followers.iter().map(follower_json).collect::<Json>(),
-        "upstreams": status.upstreams.iter().map(upstream_json).collect::<Json>(),
-        "links": status.links,
-    })
-}
-
-/// A table as programs are shown it.
-pub fn table_json(table: &TableInfo) -> Json {
-    let TableInfo { subject, definition, offsets, bytes, rows, shape, view, failure, .. } = table;
-    let Definition { schema, storage, filter_column, time_column, dedupe_on, retention, .. } =
-        definition;
-    let columns = schema.columns().iter().map(|c| json!({ "name": c.name, "type": c.column_type }));
-    json!({
-        "table": subject,
-        "storage": storage,
-        "shape": shape,
-        "rows": rows,
-        "earliest_offset": offsets.start,
-        "next_offset": offsets.end,
-        "bytes": bytes,
-        "columns": columns.collect::<Json>(),
-        "filter_column": filter_column,
-        "time_column": time_column,
-        "dedupe_on": dedupe_on,
-        "retain_rows": retention.rows,
-        "retain_bytes": retention.bytes,
-        "retain_seconds": retention.age.map(|age| age.as_secs_f64()),
-        "raft_group": definition.raft_group,
-        "view": view,
-        "failure": failure,
-    })
-}
-
-fn subscription_json(subscription: &SubscriptionInfo) -> Json {
-    let SubscriptionInfo { subject, action, peer, push, offset, lag, trouble } = subscription;
-    json!({
-        "table": subject,
-        "action": action,
-        "connected": peer.is_some(),
-        "peer": peer,
-        "push_to": push.as_ref().map(ToString::to_string),
-        "offset": offset,
-        "lag": lag,
-        "trouble": trouble,
-    })
-}
-
-fn follower_json(follower: &FollowerInfo) -> Json {
-    let FollowerInfo { name, peer, patterns, waiting_bytes, unacknowledged } = follower;
-    let pattern = |(pattern, pooled): &(Subject, bool)| json!({ "pattern": pattern, "load_balancing": pooled });
-    json!({
-        "name": name,
-        "peer": peer,
-        "patterns": patterns.iter().map(pattern).collect::<Json>(),
-        "waiting_bytes": waiting_bytes,
-        "unacknowledged": unacknowledged,
-    })
-}
-
-fn upstream_json(info: &UpstreamInfo) -> Json {
-    let UpstreamInfo { upstream, into, active, offset, trouble } = info;
-    json!({
-        "server": upstream.server,
-        "table": upstream.subject,
-        "action": upstream.action,
-        "into": into,
-        "active": active,
-        "offset": offset,
-        "trouble": trouble,
-    })
 }
 
 fn print_tables(tables: &[TableInfo]) -> Result<()> {
@@ -233,6 +158,20 @@ fn print_links(links: &[LinkInfo]) -> Result<()> {
         let [out, into] = [sent, received].map(|t| [t.routing_entries, t.messages, t.rows]);
         let counts = out.into_iter().zip(into).flat_map(|(out, into)| [out.into(), into.into()]);
         listing.add(&Vec::from_iter(names.into_iter().chain(counts)))?;
+    }
+    listing.print_below()
+}
+
+fn print_raft(groups: &[RaftGroupInfo]) -> Result<()> {
+    let mut listing = Listing::new(
+        "raft_group uint64, term uint64, node uint64, address string, role string, lag uint64",
+    )?;
+    for RaftGroupInfo { group, term, nodes, .. } in groups {
+        for NodeInfo { node, address, role, lag } in nodes {
+            let [group, term, node] = [u64::from(*group), *term, u64::from(*node)].map(Value::from);
+            let (address, role) = (address.to_string(), role.name().into());
+            listing.add(&[group, term, node, address.as_str().into(), role, (*lag).into()])?;
+        }
     }
     listing.print_below()
 }

@@ -2,67 +2,8 @@
 
 use anyhow::{Context, Result};
 use clap::Args;
-use tabletide_client::{Definition, Filter, Retention, Schema, Start, Storage, Time};
-use tabletide_model::convert::parse_duration;
-
-/// How a new table is set up.
-#[derive(Args)]
-#[command(next_help_heading = "The table")]
-pub(crate) struct Settings {
-    /// durable (the default): synced to disk before rows are acknowledged; memory; or blink,
-    /// which keeps only its last publish
-    #[arg(long)]
-    storage: Option<Storage>,
-    /// The column that subscribers can filter on
-    #[arg(long, value_name = "COLUMN")]
-    pub(crate) filter_column: Option<String>,
-    /// The column that --since, --until and replay go by, in place of commit time
-    #[arg(long, value_name = "COLUMN")]
-    time_column: Option<String>,
-    /// Drop a row if a retained one has the same values in these columns
-    #[arg(long, value_name = "COLUMN,…", value_delimiter = ',', value_parser = trimmed)]
-    dedupe_on: Vec<String>,
-    /// Keep only this many of the newest rows
-    #[arg(long, value_name = "N")]
-    retain_rows: Option<u64>,
-    /// Keep only about this much: a number of bytes, or such as 500MB or 2GiB
-    #[arg(long, value_name = "N", value_parser = bytes)]
-    retain_bytes: Option<u64>,
-    /// Keep rows only this long, such as 90s, 2h or 7d
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    retain_for: Option<std::time::Duration>,
-    /// On a cluster, replicate it in this Raft group: any number from 2
-    #[arg(long, value_name = "N")]
-    raft_group: Option<u32>,
-}
-
-impl Settings {
-    pub(crate) fn define(&self, schema: Schema) -> Definition {
-        self.apply(schema.into())
-    }
-
-    /// The definition with each setting that was given in place of its own.
-    pub(crate) fn apply(&self, base: Definition) -> Definition {
-        let Retention { rows, bytes, age } = base.retention;
-        Definition {
-            schema: base.schema,
-            storage: self.storage.or(base.storage),
-            filter_column: self.filter_column.clone().or(base.filter_column),
-            time_column: self.time_column.clone().or(base.time_column),
-            dedupe_on: if self.dedupe_on.is_empty() {
-                base.dedupe_on
-            } else {
-                self.dedupe_on.clone()
-            },
-            retention: Retention {
-                rows: self.retain_rows.or(rows),
-                bytes: self.retain_bytes.or(bytes),
-                age: self.retain_for.or(age),
-            },
-            raft_group: self.raft_group.or(base.raft_group),
-        }
-    }
-}
+use tabletide_client::{Filter, Start, Time};
+pub(crate) use tabletide_files::settings::{Settings, bytes, trimmed};
 
 /// A filter on the table's filter column.
 #[derive(Args)]
@@ -104,14 +45,6 @@ pub(crate) struct Period {
 
 pub(crate) fn time(text: &str) -> Result<Time> {
     Ok(text.trim().into())
-}
-
-pub(crate) fn trimmed(text: &str) -> Result<String> {
-    Ok(text.trim().into())
-}
-
-pub(crate) fn bytes(text: &str) -> Result<u64> {
-    Ok(parse_size::parse_size(text)?)
 }
 
 fn range(text: &str) -> Result<Filter> {

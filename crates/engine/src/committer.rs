@@ -237,7 +237,7 @@ impl Committer {
         };
         let notes: Vec<_> = changes.iter().map(note).collect();
         let log = self.log.as_mut().filter(|_| !(self.rows.is_empty() && notes.is_empty()));
-        log.map_or(Ok(()), |log| log.commit(&notes)).inspect_err(|_| {
+        log.map_or(Ok(()), |log| self.shared.syncs.time(|| log.commit(&notes))).inspect_err(|_| {
             for (table, (key, _)) in changes {
                 table.subscribers.lock().unsaved.insert(key);
             }

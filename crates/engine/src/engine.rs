@@ -13,6 +13,7 @@ use tabletide_model::{Nanos, Result, error};
 use crate::catalog::Catalog;
 use crate::committer::{Committer, Queue};
 use crate::connections::Connections;
+use crate::meters::SyncMeter;
 use crate::peer::Roster;
 use crate::route::Routers;
 use crate::view::{Restored, Views};
@@ -67,6 +68,7 @@ pub(crate) struct Shared {
     pub(crate) max_keys: u64,
     pub(crate) connections: Connections,
     pub(crate) routers: Routers,
+    pub(crate) syncs: SyncMeter,
     pub(crate) roster: Roster,
     pub(crate) views: Views,
     pub(crate) users: Option<Arc<Users>>,
@@ -105,6 +107,7 @@ impl Engine {
             max_keys: config.max_keys,
             connections: Connections::default(),
             routers: Routers::default(),
+            syncs: SyncMeter::default(),
             roster: Roster::default(),
             views: Views::new(config.planner),
             users: config.users,

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tabletide_model::{Definition, Error, MEMORY_TABLE_BYTES, Offset};
+use tabletide_model::{Definition, Error, Kind, MEMORY_TABLE_BYTES, Offset};
 
+use crate::Flow;
 use crate::chunk::Chunk;
 use crate::view::Tap;
 
@@ -33,6 +34,7 @@ pub(crate) struct Retained {
     /// The newest rows, up to the end.
     pub(crate) tail: VecDeque<Arc<Chunk>>,
     pub(crate) tail_bytes: u64,
+    pub(crate) flow: Flow,
     /// How many cursors are at each offset.
     cursors: BTreeMap<Offset, usize>,
     /// The log keeps rows from each of these on, even if they are trimmed.
@@ -52,6 +54,7 @@ impl Retained {
             offsets,
             tail: VecDeque::new(),
             tail_bytes: 0,
+            flow: Flow::default(),
             cursors: BTreeMap::new(),
             pins: Vec::new(),
             taps: Vec::new(),
@@ -96,6 +99,10 @@ impl Retained {
         for chunk in chunks.into_iter().filter(|chunk| !chunk.offsets.is_empty()) {
             let (end, chunk) = (chunk.offsets.end, Arc::new(chunk));
             self.tail_bytes += chunk.bytes;
+            if chunk.marks.kind == Kind::Append {
+                self.flow.rows += chunk.batch.rows() as u64;
+                self.flow.bytes += chunk.batch.body().len() as u64;
+            }
             if let Keeps::Cache(all) = &self.keeps {
                 all.fetch_add(chunk.bytes, Ordering::Relaxed);
             }

@@ -104,7 +104,15 @@ impl Snapshot {
             Some(_) => reader,
             None => reader.only(picks.positions().clone()),
         });
-        Scan { snapshot: self.clone(), picks, unread, wanted, reader, parts: Vec::new(), done: 0 }
+        Scan {
+            snapshot: self.clone(),
+            picks,
+            unread,
+            wanted,
+            reader,
+            parts: Vec::new(),
+            given: 0..0,
+        }
     }
 }
 
@@ -115,12 +123,17 @@ pub struct Scan {
     unread: Range<Offset>,
     wanted: Times,
     reader: Option<Reader>,
-    /// The last read, and how many of its parts have been given out.
+    /// The last read, and which of its parts made the last batch.
     parts: Vec<Part>,
-    done: usize,
+    given: Range<usize>,
 }
 
 impl Scan {
+    /// The offset or id of each row of the last batch.
+    pub fn offsets(&self) -> Vec<Offset> {
+        Part::offsets(&self.parts[self.given.clone()])
+    }
+
     fn read(&mut self) -> Result<()> {
         let (Snapshot { table, rows, .. }, unread) = (&*self.snapshot, self.unread.clone());
         let mut chunks = Vec::new();
@@ -140,7 +153,8 @@ impl Scan {
                 }
             }
         }
-        (self.parts, self.done) = (Part::of(table.through(chunks, &unread)?.whole()?, &unread), 0);
+        self.parts = Part::of(table.through(chunks, &unread)?.whole()?, &unread);
+        self.given = 0..0;
         Ok(())
     }
 }
@@ -150,7 +164,7 @@ impl Iterator for Scan {
 
     /// A batch may have no rows, so that a long search can be cancelled.
     fn next(&mut self) -> Option<Self::Item> {
-        if self.done == self.parts.len() {
+        if self.given.end == self.parts.len() {
             if self.unread.is_empty() {
                 return None;
             }
@@ -159,10 +173,10 @@ impl Iterator for Scan {
                 return Some(Err(error));
             }
         }
-        let Some(run) = Part::runs(&self.parts[self.done..]).next() else {
+        let Some(run) = Part::runs(&self.parts[self.given.end..]).next() else {
             return Some(Ok(RecordBatch::new_empty(self.picks.schema().clone())));
         };
-        self.done += run.len();
+        self.given = self.given.end..self.given.end + run.len();
         Some(self.picks.join(run))
     }
 }

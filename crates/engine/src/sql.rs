@@ -71,3 +71,10 @@ impl Query {
         self.batches.next().await.transpose()
     }
 }
+
+impl Session {
+    /// Compiles a `where` for rows with these columns.
+    pub async fn predicate(&self, text: &str, schema: &Schema) -> Result<Box<dyn Predicate>> {
+        self.shared.sql()?.predicate(text.into(), schema.clone()).await
+    }
+}

@@ -268,6 +268,10 @@ impl Router {
         ended.inspect(|receiver| receiver.interest.end(why.clone())).count() > 0
     }
 
+    pub(crate) fn counts(&self, most: usize) -> Vec<(Subject, u64)> {
+        self.routing.lock().routes.counts(most)
+    }
+
     pub(crate) fn describe(&self, caller: &Session) -> Vec<FollowerInfo> {
         self.routing
             .lock()

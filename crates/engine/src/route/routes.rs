@@ -24,6 +24,7 @@ pub(super) struct Route {
     pub(super) is_watched: bool,
     /// A hash of its pool's members.
     pub(super) pool: u64,
+    pub(super) messages: u64,
     is_known: Cell<bool>,
 }
 
@@ -69,6 +70,12 @@ impl Routes {
         });
     }
 
+    /// How many messages each of the first so many subjects has had.
+    pub(super) fn counts(&self, most: usize) -> Vec<(Subject, u64)> {
+        let used = self.routes.iter().filter(|route| route.messages > 0 && !route.is_table);
+        used.take(most).map(|route| (route.subject.clone(), route.messages)).collect()
+    }
+
     /// To be called before any routes are numbered that will be used together.
     pub(super) fn make_room(&mut self) {
         if self.routes.len() >= ROUTES {
@@ -89,6 +96,7 @@ impl Routes {
                 starts: [0; 4],
                 is_watched: false,
                 pool: 0,
+                messages: 0,
                 is_known,
             });
         }

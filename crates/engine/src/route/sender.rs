@@ -246,6 +246,7 @@ impl Router {
         let crosses_links = letters.author == Author::Client;
         for (message, &number) in (0..).zip(routes) {
             let (route, receivers) = self.find(routing, catalog, number);
+            route.messages += u64::from(!is_retry);
             if route.is_table && routed.refusal.is_none() {
                 let subject = &route.subject;
                 routed.refusal = Some(error!(Invalid, "{subject} is a table; publish rows to it"));

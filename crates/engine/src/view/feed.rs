@@ -90,6 +90,7 @@ impl Table {
                 .then(|| store.get(&change.removed))
                 .transpose()?;
             store.apply(&change)?;
+            self.retained.lock().flow.rows += (change.ids.len() + change.removed.len()) as u64;
             let (held, most) = ([store.len(), store.bytes()], CONTENTS_BYTES >> 30);
             ensure!(held[1] <= CONTENTS_BYTES, Limit, "it may hold at most {most} GiB of rows");
             derived

@@ -11,7 +11,7 @@ use tabletide_model::{Column, Error, Result, Schema, convert, ensure, error, lim
 
 use super::source::{Bytes, Progress, Region, failed};
 use super::{Arrays, Import, InputFormat, KEPT_BYTES, ReadOptions, size};
-use crate::{escape_controls, stored};
+use crate::{escape_controls, ipc, stored};
 
 type Reader = Box<dyn RecordBatchReader + Send>;
 
@@ -38,6 +38,16 @@ pub(super) fn live(pipe: Bytes, table: &Schema, options: &ReadOptions) -> Result
 }
 
 impl File {
+    pub(super) fn check_upload(&self, table: Option<&Schema>) -> Result<()> {
+        ensure!(
+            self.format == InputFormat::Arrow,
+            Invalid,
+            "a server does not read Parquet; give the file to `tabletide publish`"
+        );
+        let width = table.map_or(0, |table| table.columns().len());
+        ipc::check_upload(&self.region.file, self.region.len(), self.has_footer, width)
+    }
+
     pub(super) fn check(
         self,
         table: Option<&Schema>,

@@ -45,6 +45,7 @@ impl Import {
         mut progress: impl FnMut(u64, Option<u64>),
     ) -> Result<Self> {
         options.check_zone()?;
+        let is_upload = matches!(input, Input::Upload(_));
         let source = Source::open(input)?;
         let format = if options.format.is_some() { options.format } else { source.format()? };
         let has_footer = source.head == source::ARROW_FILE;
@@ -54,6 +55,9 @@ impl Import {
             }
             (Some(format @ (InputFormat::Arrow | InputFormat::Parquet)), body, _) => {
                 let file = binary::File { region: body.spool(&mut progress)?, format, has_footer };
+                if is_upload {
+                    file.check_upload(table)?;
+                }
                 file.check(table, options, &mut progress)
             }
             (_, Body::Pipe(pipe), Some(table)) => text::live(pipe, format, table, options),

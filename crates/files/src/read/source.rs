@@ -34,6 +34,9 @@ pub enum Input {
     Stdin,
     /// Any other bytes, treated as a pipe.
     Reader(Box<dyn Read + Send>),
+    /// A file that a client has sent to a server, which must outlive whatever is in it. Arrow is
+    /// held to the [bounds on messages](crate::ipc). Parquet, which has none, is refused.
+    Upload(File),
 }
 
 /// An opened input.
@@ -61,6 +64,7 @@ impl Source {
     pub(super) fn open(input: Input) -> Result<Self> {
         let (body, extension) = match input {
             Input::Reader(reader) => (Ok(Body::Pipe(reader)), None),
+            Input::Upload(file) => (Body::of(file).map_err(failed), None),
             Input::Stdin => {
                 let stdin = io::stdin().as_fd().try_clone_to_owned();
                 (stdin.map(File::from).and_then(Body::of).map_err(failed), None)

@@ -10,6 +10,7 @@ mod xlsx;
 use std::io::{self, BufWriter, Write};
 
 use arrow_array::RecordBatch;
+pub use spell::Speller;
 use tabletide_model::Schema;
 
 /// A format that can be written.

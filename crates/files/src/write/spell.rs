@@ -15,7 +15,7 @@ use crate::escape::is_obeyed;
 type Plain<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
 
 /// Spells the values of one array.
-pub(super) struct Speller<'a> {
+pub struct Speller<'a> {
     nulls: Option<&'a NullBuffer>,
     pub(super) values: Values<'a>,
 }
@@ -34,7 +34,8 @@ impl<'a> Speller<'a> {
         batch.columns().iter().map(|array| Self::new(array)).collect()
     }
 
-    pub(super) fn new(array: &'a dyn Array) -> Self {
+    /// `array` has one of the column types.
+    pub fn new(array: &'a dyn Array) -> Self {
         let values = match array.data_type() {
             DataType::Utf8 => {
                 let texts = array.as_string::<i32>();
@@ -57,8 +58,9 @@ impl<'a> Speller<'a> {
         Self { nulls: array.nulls(), values }
     }
 
+    /// Whether a row has no value.
     #[inline]
-    pub(super) fn is_null(&self, row: usize) -> bool {
+    pub fn is_null(&self, row: usize) -> bool {
         self.nulls.is_some_and(|nulls| nulls.is_null(row))
     }
 
@@ -72,8 +74,8 @@ impl<'a> Speller<'a> {
         }
     }
 
-    /// Like [`Self::plain`], with `scratch` for the text to live in.
-    pub(super) fn text<'s>(&self, row: usize, scratch: &'s mut Vec<u8>) -> &'s str {
+    /// A value that is not null, without quotes or escapes. `scratch` is for the text to live in.
+    pub fn text<'s>(&self, row: usize, scratch: &'s mut Vec<u8>) -> &'s str {
         scratch.clear();
         self.plain(row, scratch);
         str::from_utf8(scratch).expect("values are spelled in UTF-8")

@@ -1,0 +1,154 @@
+// Shows rows of text. Only those on screen are in the page.
+
+import "regular-table";
+import type { RegularTableElement } from "regular-table";
+import type { Column, Row } from "./api";
+import { h } from "./dom";
+import { isNumber } from "./format";
+
+/** As in the style sheet. */
+const ROW_PX = 24;
+
+export interface Contents {
+  columns: Column[];
+  count: number;
+  /** Undefined while it is on its way. */
+  row(nth: number): Row | undefined;
+  hasOffsets?: boolean;
+  /** Only if the rows can be sorted. */
+  order?: Order;
+}
+
+export interface Order {
+  sort?: string;
+  descending?: boolean;
+}
+
+type Slice = Awaited<ReturnType<Parameters<RegularTableElement["setDataListener"]>[0]>>;
+
+/** Characters that would break a line, or turn the text around them. */
+const unseen = (text: string): string =>
+  text.replace(
+    /[\p{Cc}\p{Bidi_Control}]/gu,
+    (c) => ({ "\n": "\\n", "\r": "\\r", "\t": "\\t" })[c] ?? `\\u{${c.charCodeAt(0).toString(16)}}`,
+  );
+
+export class Grid {
+  readonly #table = document.createElement("regular-table");
+  readonly element = h("div", { class: "grid" }, this.#table);
+  readonly #sizes = new ResizeObserver(() => void this.#draw());
+  #contents: Contents = { columns: [], count: 0, row: () => undefined };
+  #shape = "";
+  /** The first row on screen. */
+  first = 0;
+  onScroll = (): void => undefined;
+  onSort: (column: string) => void = () => undefined;
+
+  constructor() {
+    this.#table.setAttribute("aria-label", "Rows");
+    this.#table.addStyleListener(() => this.#style());
+    this.#table.addEventListener("regular-table-scroll", () => this.onScroll());
+    this.#table.addEventListener("click", (event) => this.#sortAt(event.target));
+    this.#table.addEventListener("keydown", (event) => {
+      if (event.key === "Enter") this.#sortAt(event.target);
+    });
+    this.#table.addEventListener("mouseover", ({ target }) => {
+      if (target instanceof HTMLTableCellElement)
+        target.title = target.scrollWidth > target.clientWidth ? target.textContent : "";
+    });
+    this.#sizes.observe(this.element);
+  }
+
+  /** How many rows fit on screen. */
+  get capacity(): number {
+    return Math.ceil(Math.max(this.element.clientHeight, 10 * ROW_PX) / ROW_PX);
+  }
+
+  get isAtTop(): boolean {
+    return this.#table.scrollTop < 1;
+  }
+
+  /** `shift` rows have come in above those on screen, which stay where they are. */
+  async show(contents: Contents, shift = 0): Promise<void> {
+    const top = this.#table.scrollTop;
+    this.#contents = contents;
+    await this.#draw();
+    if (shift !== 0) {
+      this.#table.scrollTop = top + shift * ROW_PX;
+      await this.#draw();
+    }
+  }
+
+  scrollToTop(): void {
+    this.#table.scrollTop = 0;
+    this.first = 0;
+  }
+
+  focus(): void {
+    this.#table.focus();
+  }
+
+  close(): void {
+    this.#sizes.disconnect();
+  }
+
+  async #draw(): Promise<void> {
+    if (this.element.clientHeight === 0) return;
+    const shape = JSON.stringify([this.#contents.columns, this.#contents.hasOffsets]);
+    if (shape !== this.#shape) {
+      this.#shape = shape;
+      this.#table.clear();
+      this.#table.resetAutoSize();
+      this.#table.setDataListener((...box) => Promise.resolve(this.#slice(...box)));
+    }
+    await this.#table.draw();
+  }
+
+  #slice(x0: number, y0: number, x1: number, y1: number): Slice {
+    const { columns, count, hasOffsets } = this.#contents;
+    const rows = Array.from({ length: Math.max(0, Math.min(y1, count) - y0) }, (_, nth) =>
+      this.#contents.row(y0 + nth),
+    );
+    if (rows.length > 0) this.first = y0;
+    const shown = columns.slice(x0, x1);
+    return {
+      num_rows: count,
+      num_columns: columns.length,
+      num_row_headers: 1,
+      num_column_headers: 1,
+      row_height: ROW_PX,
+      merge_headers: "column",
+      column_headers: shown.map(({ name }) => [name]),
+      row_headers: rows.map((row, nth) => [hasOffsets ? (row?.offset ?? "") : y0 + nth + 1]),
+      data: shown.map((_, nth) =>
+        rows.map((row) => {
+          const cell = row ? row.cells[x0 + nth] : "";
+          return typeof cell === "string" ? unseen(cell) : null;
+        }),
+      ),
+    };
+  }
+
+  #style(): void {
+    const { columns, order, hasOffsets } = this.#contents;
+    for (const cell of this.#table.querySelectorAll<HTMLElement>("td, thead th")) {
+      const meta = this.#table.getMeta(cell);
+      const column =
+        meta?.type === "body" || meta?.type === "column_header" ? columns[meta.x] : undefined;
+      cell.classList.toggle("number", column === undefined || isNumber(column.type));
+      cell.classList.toggle("null", meta?.type === "body" && meta.value === null);
+      if (cell.tagName === "TH") {
+        cell.dataset.type = column?.type ?? (hasOffsets ? "offset" : "row");
+        const direction = order?.descending ? "descending" : "ascending";
+        cell.ariaSort = order && column ? (order.sort === column.name ? direction : "none") : null;
+        if (cell.ariaSort) cell.tabIndex = 0;
+      }
+    }
+  }
+
+  #sortAt(target: EventTarget | null): void {
+    const heading = target instanceof Element ? target.closest<HTMLElement>("th[aria-sort]") : null;
+    if (heading && !(target as Element).matches(".rt-column-resize"))
+      this.onSort(heading.textContent);
+  }
+}

@@ -1,0 +1,74 @@
+//! Rows as text, spelled as the command spells them, so that no digit passes through JavaScript.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow_array::builder::StringBuilder;
+use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
+use axum::response::Response;
+use serde_json::{Value as Json, json};
+use tabletide_files::Speller;
+use tabletide_model::{Column, Offset, Result, Schema};
+
+/// A wide table gets fewer rows, and many cells get less text each.
+const CELLS: usize = 250_000;
+const BYTES: usize = 32 << 20;
+const CELL_BYTES: usize = 4096;
+
+pub(super) struct Sheet {
+    schema: Schema,
+    most: usize,
+    cell_bytes: usize,
+    offsets: Vec<Offset>,
+    columns: Vec<StringBuilder>,
+}
+
+impl Sheet {
+    pub(super) fn new(schema: &Schema, most: usize) -> Self {
+        let width = schema.columns().len();
+        let most = most.clamp(1, CELLS / width);
+        Self {
+            schema: schema.clone(),
+            most,
+            cell_bytes: (BYTES / (most * width)).min(CELL_BYTES),
+            offsets: Vec::new(),
+            columns: (0..width).map(|_| StringBuilder::with_capacity(0, 0)).collect(),
+        }
+    }
+
+    /// How many more rows it takes.
+    pub(super) fn room(&self) -> usize {
+        self.most - self.offsets.len()
+    }
+
+    pub(super) fn last_offset(&self) -> Option<Offset> {
+        self.offsets.last().copied()
+    }
+
+    /// Adds as many of these rows of `batch`, each with its offset, as it has room for.
+    pub(super) fn add(&mut self, batch: &RecordBatch, rows: impl Iterator<Item = (usize, Offset)>) {
+        let (rows, mut scratch) = (Vec::from_iter(rows.take(self.room())), Vec::new());
+        self.offsets.extend(rows.iter().map(|&(_, offset)| offset));
+        for (cells, array) in self.columns.iter_mut().zip(batch.columns()) {
+            let speller = Speller::new(array);
+            for &(row, _) in &rows {
+                match (!speller.is_null(row)).then(|| speller.text(row, &mut scratch)) {
+                    Some(long) if long.len() > self.cell_bytes => {
+                        let start = &long[..long.floor_char_boundary(self.cell_bytes)];
+                        cells.append_value(format!("{start}… ({} bytes)", long.len()));
+                    }
+                    text => cells.append_option(text),
+                }
+            }
+        }
+    }
+
+    /// The offsets come first.
+    pub(super) fn finish(mut self, mut about: Json, began: Instant) -> Result<Response> {
+        let column = |column: &Column| json!({ "name": column.name, "type": column.column_type });
+        about["columns"] = self.schema.columns().iter().map(column).collect();
+        let cells = self.columns.iter_mut().map(|cells| Arc::new(cells.finish()) as ArrayRef);
+        let offsets: ArrayRef = Arc::new(UInt64Array::from(self.offsets));
+        super::arrow([offsets].into_iter().chain(cells).collect(), about, began)
+    }
+}
