@@ -1,6 +1,7 @@
 //! The set of tables, and the notes by which it changes. Recovery and the committer apply the
 //! same notes with the same code.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
@@ -16,6 +17,7 @@ use tabletide_model::{
 };
 
 use crate::UpstreamState;
+use crate::home::Home;
 use crate::publish::Writers;
 use crate::subscribe::{ActionKey, Actions, Saved};
 use crate::table::Table;
@@ -39,10 +41,10 @@ pub(crate) struct TableState {
 }
 
 /// What opens each segment. Part of the stored format.
-#[derive(Serialize, Deserialize)]
-struct State {
-    commit_time: Nanos,
-    tables: Vec<TableState>,
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct State {
+    pub(crate) commit_time: Nanos,
+    pub(crate) tables: Vec<TableState>,
 }
 
 /// A change to the catalog. Part of the stored format: add variants only at the end.
@@ -64,13 +66,15 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("encoding to memory cannot fail")
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(|e| error!(Damaged, "the catalog cannot be read: {e}"))
 }
 
 #[derive(Default)]
 pub(crate) struct Catalog {
     tables: RwLock<Tables>,
+    /// By group.
+    homes: RwLock<BTreeMap<Option<u32>, Arc<Home>>>,
     commit_time: AtomicI64,
     all_tails: Arc<AtomicU64>,
 }
@@ -80,6 +84,8 @@ struct Tables {
     by_id: HashMap<TableId, Arc<Table>>,
     /// By project.
     by_name: HashMap<String, Tree<Arc<Table>>>,
+    /// Those whose name another has, because nodes that could not hear each other made both.
+    hidden: Vec<Arc<Table>>,
 }
 
 impl Catalog {
@@ -112,15 +118,41 @@ impl Catalog {
         self.tables.read().by_id.values().cloned().collect()
     }
 
+    pub(crate) fn of(&self, home: &Home) -> Vec<Arc<Table>> {
+        let tables = self.tables.read();
+        tables.by_id.values().filter(|table| table.home.group == home.group).cloned().collect()
+    }
+
+    pub(crate) fn home(&self, group: Option<u32>) -> Option<Arc<Home>> {
+        self.homes.read().get(&group).cloned()
+    }
+
+    pub(crate) fn homes(&self) -> Vec<Arc<Home>> {
+        self.homes.read().values().cloned().collect()
+    }
+
+    pub(crate) fn add_home(&self, home: &Arc<Home>) {
+        self.homes.write().insert(home.group, home.clone());
+    }
+
+    pub(crate) fn remove_home(&self, home: &Home) {
+        home.standing.send_replace(<_>::default());
+        self.of(home).iter().for_each(|table| self.withdraw(table));
+        self.homes.write().remove(&home.group);
+    }
+
     /// The commit time for `now`: the clock's, unless the clock has gone back.
     pub(crate) fn commit_time(&self, now: Nanos) -> Nanos {
         self.commit_time.fetch_max(now, Ordering::Relaxed).max(now)
     }
 
-    pub(crate) fn state(&self) -> Vec<u8> {
-        let own = self.all().into_iter().filter(|table| table.storage != Storage::Shared);
-        let tables = own.map(|table| table.state()).collect();
-        encode(&State { commit_time: self.commit_time(0), tables })
+    pub(crate) fn contents(&self, home: &Home) -> State {
+        let own = self.of(home).into_iter().filter(|table| table.storage != Storage::Shared);
+        State { commit_time: self.commit_time(0), tables: own.map(|t| t.state()).collect() }
+    }
+
+    pub(crate) fn state(&self, home: &Home) -> Vec<u8> {
+        encode(&self.contents(home))
     }
 
     pub(crate) fn replay(&self, replayed: Replayed) -> Result<()> {
@@ -162,30 +194,53 @@ impl Catalog {
 
     /// A table that nobody can find until it is [listed](Self::list).
     pub(crate) fn build(&self, state: TableState) -> Arc<Table> {
-        Arc::new(Table::new(state, &self.all_tails))
+        let home = self.home(state.definition.raft_group).expect("its home is making it");
+        Arc::new(Table::new(state, home, &self.all_tails))
     }
 
+    /// Every node gives a name to the same table: the one in the highest group.
     pub(crate) fn list(&self, table: Arc<Table>) {
-        let mut tables = self.tables.write();
-        let project = tables.by_name.entry(table.project.clone()).or_default();
-        project.change(&table.subject, |named| *named = Some(table.clone()));
-        tables.by_id.insert(table.id, table);
+        let Tables { by_id, by_name, hidden } = &mut *self.tables.write();
+        by_name.entry(table.project.clone()).or_default().change(&table.subject, |named| {
+            let mut both = [Some(table.clone()), named.take().filter(|old| old.id != table.id)];
+            both.sort_by_key(|table| table.as_ref().map(|table| table.home.group));
+            let [loser, winner] = both;
+            if let Some(Table { subject, .. }) = loser.as_deref() {
+                tracing::error!("two tables are named {subject}; drop one to see the other");
+            }
+            hidden.extend(loser);
+            *named = winner;
+        });
+        by_id.insert(table.id, table);
     }
 
     /// Frees a table's name. Its subscribers go on.
     pub(crate) fn unlist(&self, table: &Table) {
-        let Tables { by_id, by_name } = &mut *self.tables.write();
+        let Tables { by_id, by_name, hidden } = &mut *self.tables.write();
+        hidden.retain(|other| other.id != table.id);
         if by_id.remove(&table.id).is_some()
             && let Some(project) = by_name.get_mut(&table.project)
         {
-            project.change(&table.subject, |named| *named = None);
+            project.change(&table.subject, |named| {
+                if named.take_if(|named| named.id == table.id).is_some() {
+                    let is_heir = |t: &&Arc<Table>| t.project == table.project && t.subject == table.subject;
+                    *named = hidden.iter().filter(is_heir).max_by_key(|t| t.home.group).cloned();
+                    hidden.retain(|other| named.as_ref().is_none_or(|heir| heir.id != other.id));
+                }
+            });
             if project.is_empty() {
                 by_name.remove(&table.project);
             }
         }
     }
 
-    fn remove(&self, table: &Table) {
+    /// Removes this node's copy of a table that lives on. Its users try again.
+    pub(crate) fn withdraw(&self, table: &Table) {
+        table.is_withdrawn.store(true, Ordering::Relaxed);
+        self.remove(table);
+    }
+
+    pub(crate) fn remove(&self, table: &Table) {
         self.unlist(table);
         table.change(|retained| {
             retained.dropped = true;
@@ -213,9 +268,7 @@ impl Catalog {
                 upstreams.extend(state.clone().map(|state| (*state).into()));
             }),
             Note::Action(id, key, saved) => with(id, &mut |table| {
-                let actions = &mut table.subscribers.lock().actions;
-                actions.remove(&key);
-                actions.extend(saved.clone().map(|saved| (key.clone(), saved)));
+                table.subscribers.lock().replay(key.clone(), saved.clone());
             }),
         }
     }

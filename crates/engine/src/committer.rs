@@ -1,154 +1,62 @@
-//! The thread that owns the log. Whatever queues up during one sync is the next group.
+//! The thread that owns a log. Whatever queues up during one sync is the next group.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
 use tabletide_log::{Log, Rows};
-use tabletide_model::{Ack, Error, Outcome, Result, error};
-use tokio::sync::{Notify, oneshot};
+use tabletide_model::{Ack, Error, Outcome, Result};
+use tokio::sync::oneshot;
 
 use crate::catalog::{Note, encode};
 use crate::chunk::Chunk;
 use crate::engine::Shared;
+use crate::home::Home;
 use crate::publish::{Admitted, Publish};
+pub(crate) use crate::queue::stopping;
+use crate::queue::{Job, cost};
+use crate::replica::Replicating;
 use crate::table::Table;
 
-/// Publishers wait while this much is queued or being synced.
-const QUEUE_BYTES: usize = 32 << 20;
 /// A group ends here, so that the next can gather while it is synced.
 const GROUP_BYTES: usize = 8 << 20;
-/// How long a position may wait for other commits to go with, and how long a pause in commits is.
-const LULL: Duration = Duration::from_millis(50);
-
-enum Job {
-    Publish(Publish, oneshot::Sender<Result<Ack>>),
-    /// Runs between groups.
-    Control(Box<dyn FnOnce(&mut Committer) + Send>),
-}
-
-/// Work for the committer.
-#[derive(Default)]
-pub(crate) struct Queue {
-    waiting: Mutex<Waiting>,
-    arrived: Condvar,
-    /// Of the publishes that are queued or being synced.
-    bytes: AtomicUsize,
-    freed: Notify,
-}
-
-#[derive(Default)]
-struct Waiting {
-    jobs: VecDeque<Job>,
-    /// Tables whose saved positions have changed.
-    unsaved: Vec<Arc<Table>>,
-    closed: bool,
-}
-
-pub(crate) fn stopping() -> Error {
-    error!(Unavailable, "the server is stopping")
-}
-
-fn cost(publish: &Publish) -> usize {
-    size_of::<Job>() + publish.batch.bytes()
-}
-
-impl Queue {
-    /// Once the queue is closed the job is dropped, which its caller sees.
-    fn push(&self, job: Job) {
-        let mut waiting = self.waiting.lock();
-        if !waiting.closed {
-            waiting.jobs.push_back(job);
-            drop(waiting);
-            self.arrived.notify_one();
-        }
-    }
-
-    pub(crate) fn publish(&self, publish: Publish) -> oneshot::Receiver<Result<Ack>> {
-        let (reply, answer) = oneshot::channel();
-        self.bytes.fetch_add(cost(&publish), Ordering::SeqCst);
-        self.push(Job::Publish(publish, reply));
-        answer
-    }
-
-    /// Waits while too much is queued, which is how a slow disk slows publishers.
-    pub(crate) async fn room(&self) {
-        loop {
-            let freed = self.freed.notified();
-            if self.bytes.load(Ordering::SeqCst) < QUEUE_BYTES || self.waiting.lock().closed {
-                return;
-            }
-            freed.await;
-        }
-    }
-
-    /// Has the committer run `work` after all that is queued now.
-    pub(crate) fn control<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Committer) -> Result<T> + Send + 'static,
-    ) -> oneshot::Receiver<Result<T>> {
-        let (reply, answer) = oneshot::channel();
-        self.push(Job::Control(Box::new(|committer| drop(reply.send(work(committer))))));
-        answer
-    }
-
-    /// As [`control`](Self::control), and waits for the result.
-    pub(crate) async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Committer) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.control(work).await.unwrap_or_else(|_| Err(stopping()))
-    }
-
-    /// Logs some tables' saved positions, and waits for that.
-    pub(crate) async fn save(&self, tables: Vec<Arc<Table>>) -> Result<()> {
-        self.run(move |committer| committer.commit_with_positions(&tables)).await
-    }
-
-    /// Has a table's saved positions logged soon.
-    pub(crate) fn save_later(&self, table: Arc<Table>) {
-        self.waiting.lock().unsaved.push(table);
-        self.arrived.notify_one();
-    }
-
-    pub(crate) fn close(&self) {
-        self.waiting.lock().closed = true;
-        self.freed.notify_waiters();
-        self.arrived.notify_one();
-    }
-}
 
 pub(crate) struct Committer {
     pub(crate) shared: Arc<Shared>,
+    pub(crate) home: Arc<Home>,
     pub(crate) log: Option<Log>,
+    pub(crate) replicating: Replicating,
     /// The group being gathered, and who waits for each of its publishes.
     rows: Vec<Rows>,
     publishes: Vec<(Publish, oneshot::Sender<Result<Ack>>, Ack)>,
-    /// Retries of publishes that may be in this very group.
-    retries: Vec<(oneshot::Sender<Result<Ack>>, Ack)>,
+    /// Answers that hold only if the group is committed: to retries of publishes that may be in it,
+    /// and the refusals of a leader that may have been deposed.
+    answers: Vec<(oneshot::Sender<Result<Ack>>, Result<Ack>)>,
     bytes: usize,
 }
 
 /// However the thread ends, nobody is left waiting for it.
 impl Drop for Committer {
     fn drop(&mut self) {
-        self.shared.queue.close();
-        self.shared.queue.waiting.lock().jobs.clear();
+        self.home.queue.abandon();
     }
 }
 
 impl Committer {
-    pub(crate) fn new(shared: Arc<Shared>, log: Option<Log>) -> Self {
-        Self { shared, log, rows: Vec::new(), publishes: Vec::new(), retries: Vec::new(), bytes: 0 }
+    pub(crate) fn new(shared: Arc<Shared>, home: Arc<Home>, log: Option<Log>) -> Self {
+        let (replicating, rows, publishes, answers) = Default::default();
+        Self { shared, home, log, replicating, rows, publishes, answers, bytes: 0 }
     }
 
     pub(crate) fn run(mut self) {
         let mut jobs = VecDeque::new();
         loop {
-            let open = self.wait(&mut jobs);
-            let lull = jobs.is_empty();
+            let wants_rest = self.log.as_ref().is_some_and(Log::wants_rest);
+            let open = self.home.queue.wait(&mut jobs, wants_rest);
+            let orders = self.home.queue.take_orders();
+            let lull = jobs.is_empty() && orders.is_empty();
+            for order in orders {
+                self.obey(order);
+            }
             for job in jobs.drain(..) {
                 self.take(job);
             }
@@ -162,24 +70,6 @@ impl Committer {
         }
     }
 
-    /// Waits for jobs or for a lull that has work of its own. Returns whether more may come.
-    fn wait(&self, jobs: &mut VecDeque<Job>) -> bool {
-        let Queue { waiting, arrived, .. } = &self.shared.queue;
-        let (mut waiting, mut deadline) = (waiting.lock(), None);
-        while waiting.jobs.is_empty() && !waiting.closed {
-            if waiting.unsaved.is_empty() && !self.log.as_ref().is_some_and(Log::wants_rest) {
-                arrived.wait(&mut waiting);
-                continue;
-            }
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + LULL);
-            if arrived.wait_until(&mut waiting, deadline).timed_out() {
-                break;
-            }
-        }
-        std::mem::swap(jobs, &mut waiting.jobs);
-        !waiting.closed
-    }
-
     fn take(&mut self, job: Job) {
         let (publish, reply) = match job {
             Job::Publish(publish, reply) => (publish, reply),
@@ -189,14 +79,19 @@ impl Committer {
             }
         };
         self.bytes += cost(&publish);
+        let is_replicated = self.home.group.is_some();
+        if is_replicated && let Err(error) = self.check_takes_rows() {
+            return drop(reply.send(Err(publish.refuse(error))));
+        }
         let admitted = publish.table.admission.lock().admit(&publish, &self.shared);
         match admitted {
             Ok(Admitted::New(rows, ack)) => {
-                self.log.iter_mut().for_each(|log| log.add(&rows));
+                self.log.iter_mut().filter(|_| !is_replicated).for_each(|log| log.add(&rows));
                 self.rows.push(rows);
                 self.publishes.push((publish, reply, ack));
             }
-            Ok(Admitted::Retry(ack)) => self.retries.push((reply, ack)),
+            Ok(Admitted::Retry(ack)) => self.answers.push((reply, Ok(ack))),
+            Err(error) if is_replicated => self.answers.push((reply, Err(publish.refuse(error)))),
             Err(error) => drop(reply.send(Err(publish.refuse(error)))),
         }
         if self.bytes >= GROUP_BYTES {
@@ -205,7 +100,7 @@ impl Committer {
     }
 
     fn commit_group(&mut self) {
-        let unsaved = std::mem::take(&mut self.shared.queue.waiting.lock().unsaved);
+        let unsaved = self.home.queue.take_unsaved();
         let committed = self.commit_with_positions(&unsaved);
         match &committed {
             Ok(()) => self.show_group(),
@@ -216,18 +111,17 @@ impl Committer {
                 let _ = had_rows && self.commit_with_positions(&unsaved).is_ok();
             }
         }
-        for (reply, ack) in self.retries.drain(..) {
-            let answer = committed.clone().map(|()| ack);
-            let _ = reply.send(answer.map_err(|error| error.with_outcome(Outcome::Unknown)));
+        for (reply, answer) in self.answers.drain(..) {
+            let held = committed.clone().map_err(|error| error.with_outcome(Outcome::Unknown));
+            let _ = reply.send(held.and(answer));
         }
-        self.shared.queue.bytes.fetch_sub(std::mem::take(&mut self.bytes), Ordering::SeqCst);
-        self.shared.queue.freed.notify_waiters();
+        self.home.queue.free(std::mem::take(&mut self.bytes));
         if committed.is_ok() {
             self.roll_if(Log::is_full);
         }
     }
 
-    fn commit_with_positions(&mut self, tables: &[Arc<Table>]) -> Result<()> {
+    pub(crate) fn commit_with_positions(&mut self, tables: &[Arc<Table>]) -> Result<()> {
         let mut changes = Vec::new();
         for table in tables {
             changes.extend(table.subscribers.lock().take_unsaved().map(|change| (table, change)));
@@ -236,8 +130,7 @@ impl Committer {
             encode(&Note::Action(table.id, Clone::clone(key), Clone::clone(saved)))
         };
         let notes: Vec<_> = changes.iter().map(note).collect();
-        let log = self.log.as_mut().filter(|_| !(self.rows.is_empty() && notes.is_empty()));
-        log.map_or(Ok(()), |log| self.shared.syncs.time(|| log.commit(&notes))).inspect_err(|_| {
+        self.write(notes).inspect_err(|_| {
             for (table, (key, _)) in changes {
                 table.subscribers.lock().unsaved.insert(key);
             }
@@ -279,8 +172,18 @@ impl Committer {
 
     /// Logs notes that the caller will apply.
     pub(crate) fn log(&mut self, notes: &[Note]) -> Result<()> {
-        let log = self.log.as_mut().filter(|_| !notes.is_empty());
-        log.map_or(Ok(()), |log| log.commit(&notes.iter().map(encode).collect::<Vec<_>>()))
+        self.write(notes.iter().map(encode).collect())
+    }
+
+    /// Returns once the gathered rows and the notes are safe.
+    fn write(&mut self, notes: Vec<Vec<u8>>) -> Result<()> {
+        let has_refusals = self.answers.iter().any(|(_, answer)| answer.is_err());
+        match &mut self.log {
+            _ if self.rows.is_empty() && notes.is_empty() && !has_refusals => Ok(()),
+            Some(_) if self.home.group.is_some() => self.replicate(self.rows.clone(), notes),
+            Some(log) => self.shared.syncs.time(|| log.commit(&notes)),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn roll_if(&mut self, due: impl FnOnce(&Log) -> bool) {
@@ -288,7 +191,7 @@ impl Committer {
             && due(log)
         {
             // The log reports a failure itself, and the old segment goes on.
-            let _ = log.roll(self.shared.catalog.state());
+            let _ = log.roll(self.shared.catalog.state(&self.home));
         }
     }
 }

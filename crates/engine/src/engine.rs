@@ -1,5 +1,6 @@
 //! Starts and stops the engine, and holds what its parts share.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
@@ -7,17 +8,21 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tabletide_access::{User, Users};
-use tabletide_log::{Disk, Log, Recovery, Store};
-use tabletide_model::{Nanos, Result, error};
+use tabletide_log::{Disk, Log, Recovery};
+use tabletide_model::{Nanos, Offset, Result, error};
 
 use crate::catalog::Catalog;
-use crate::committer::{Committer, Queue};
+use crate::committer::Committer;
 use crate::connections::Connections;
 use crate::meters::SyncMeter;
+use crate::home::Home;
 use crate::peer::Roster;
+use crate::replica::Groups;
+use crate::subscribe::Cursor;
+use crate::table::Table;
 use crate::route::Routers;
 use crate::view::{Restored, Views};
-use crate::{Clock, Planner, Push, Session, Sql, SystemClock, Upstream, janitor};
+use crate::{Clock, Planner, Session, Sql, SystemClock, janitor};
 
 /// How to run an engine.
 #[derive(Clone)]
@@ -60,8 +65,9 @@ impl Default for Config {
 
 pub(crate) struct Shared {
     pub(crate) catalog: Catalog,
-    pub(crate) store: Option<Arc<Store>>,
-    pub(crate) queue: Queue,
+    /// Of the tables that are not replicated.
+    pub(crate) home: Arc<Home>,
+    pub(crate) groups: Groups,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) random: Mutex<fastrand::Rng>,
     pub(crate) max_tables: usize,
@@ -76,6 +82,14 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// Makes a new table known, also to the patterns that meet it.
+    pub(crate) fn list(&self, table: &Arc<Table>) {
+        // Or the first cycle of a blink table could pass before they have heard of it.
+        let _first_rows = Cursor::in_memory(table, 0);
+        self.catalog.list(table.clone());
+        self.routers.of(&table.project.as_str().into()).table_made(table);
+    }
+
     pub(crate) fn sql(&self) -> Result<&dyn Sql> {
         self.sql.as_deref().ok_or_else(|| error!(Invalid, "this engine was started without SQL"))
     }
@@ -92,15 +106,16 @@ pub struct Engine {
 impl Engine {
     /// Recovers whatever the disk holds.
     pub fn open(config: Config) -> Result<Self> {
-        let catalog = Catalog::default();
+        let (catalog, home) = (Catalog::default(), Home::new(None));
+        catalog.add_home(&home);
         let mut random = fastrand::Rng::with_seed(!config.log.seed);
-        let now = config.clock.now();
-        let log = config.disk.map(|disk| recover(disk, &config.log, &catalog, &mut random, now));
-        let (log, restored) = log.transpose()?.unzip();
+        let (now, groups) = (config.clock.now(), Groups::new(config.disk.clone(), &config.log));
+        let log = config.disk.map(|disk| recover(disk, &config.log, &catalog, &home, &mut random, now));
+        let log = log.transpose()?;
         let shared = Arc::new(Shared {
             catalog,
-            store: log.as_ref().map(|log| log.store().clone()),
-            queue: Queue::default(),
+            home: home.clone(),
+            groups,
             clock: config.clock,
             random: Mutex::new(random),
             max_tables: config.max_tables,
@@ -114,9 +129,12 @@ impl Engine {
             sql: config.sql,
         });
         let mut engine = Self { shared: shared.clone(), janitor: None, committer: None };
-        let committer = Committer::new(shared.clone(), log);
+        let committer = Committer::new(shared.clone(), home, log);
         engine.committer = Some(spawn("committer", move || committer.run())?);
-        Views::restore(&shared, restored.unwrap_or_default())?;
+        Groups::recover(&shared)?;
+        let restored = Restored::read(&shared)?;
+        shared.catalog.homes().iter().for_each(|home| check_rows(&shared.catalog, home));
+        Views::restore(&shared, restored)?;
         let (stop, stopped) = mpsc::channel();
         let tidy = move || janitor::run(&shared, config.tidy_interval, &stopped);
         engine.janitor = Some((stop, spawn("janitor", tidy)?));
@@ -148,33 +166,24 @@ impl Engine {
             tracing::error!("cannot send the time: {error}");
         }
     }
-
-    /// What tables were following when the engine last stopped, for a server to take up.
-    pub fn upstreams(&self) -> Vec<Upstream> {
-        Upstream::all(&self.shared).into_iter().filter(Upstream::is_active).collect()
-    }
-
-    /// The pushes that were running when the engine last stopped, for a server to take up.
-    pub fn pushes(&self) -> Vec<Push> {
-        self.shared.catalog.all().iter().flat_map(|table| Push::all(&self.shared, table)).collect()
-    }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
         self.shared.sql.iter().for_each(|sql| sql.stop());
+        self.shared.groups.close();
         self.shared.views.stop();
         // A thread that panicked has already said so.
         if let Some((stop, janitor)) = self.janitor.take() {
             drop(stop);
             let _ = janitor.join();
         }
-        self.shared.queue.close();
+        self.shared.home.queue.close();
         let _ = self.committer.take().map(JoinHandle::join);
     }
 }
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let spawned = thread::Builder::new().name(name.into()).spawn(work);
     spawned.map_err(|e| error!(Io, "cannot start the {name} thread: {e}"))
 }
@@ -183,30 +192,40 @@ fn recover(
     disk: Arc<dyn Disk>,
     options: &tabletide_log::Options,
     catalog: &Catalog,
+    home: &Home,
     random: &mut fastrand::Rng,
     now: Nanos,
-) -> Result<(Log, Restored)> {
-    let (mut log, Recovery { damaged, lost_records }) =
+) -> Result<Log> {
+    let (mut log, Recovery { damaged, lost_records, .. }) =
         Log::open(disk, options, |replayed| catalog.replay(replayed))?;
+    home.store.get_or_init(|| log.store().clone());
     catalog.restart(lost_records, random, now);
     if lost_records {
-        log.roll(catalog.state())?;
+        log.roll(catalog.state(home))?;
     }
     crate::backup::take_up(&mut log, catalog, random, now)?;
-    log.store().keep_tables(|id| catalog.get(id).is_some());
-    let (restored, mut complete) = (Restored::read(log.store(), catalog)?, true);
-    for table in catalog.all().iter().filter(|table| table.durable) {
-        table.release(log.store());
-        let damaged = damaged.iter().filter(|stamp| stamp.table == table.id);
-        let missing = log.store().missing(table.id, table.offsets());
-        complete &= missing.is_empty();
-        for offsets in damaged.map(|stamp| stamp.offsets.clone()).chain(missing) {
-            let (subject, first, last) = (&table.subject, offsets.start, offsets.end.max(1) - 1);
-            tracing::error!("table {subject}: offsets {first} to {last} are damaged or missing");
+    for stamp in damaged {
+        catalog.get(stamp.table).inspect(|table| report_lost(table, stamp.offsets));
+    }
+    Ok(log)
+}
+
+/// Tells a log which of its rows are still wanted, and looks whether it has them all.
+fn check_rows(catalog: &Catalog, home: &Home) {
+    let Some(store) = home.store() else { return };
+    store.keep_tables(|id| catalog.get(id).is_some());
+    let mut complete = true;
+    for table in catalog.of(home).iter().filter(|table| table.durable) {
+        table.release();
+        for missing in store.missing(table.id, table.offsets()) {
+            report_lost(table, missing);
+            complete = false;
         }
     }
-    if complete {
-        log.store().confirm_complete();
-    }
-    Ok((log, restored))
+    if complete { store.confirm_complete() } else { home.note_damage() }
+}
+
+fn report_lost(table: &Table, offsets: Range<Offset>) {
+    let (subject, first, last) = (&table.subject, offsets.start, offsets.end.max(1) - 1);
+    tracing::error!("table {subject}: offsets {first} to {last} are damaged or missing");
 }

@@ -10,6 +10,7 @@ use tabletide_model::{Nanos, Result};
 use crate::catalog::Note;
 use crate::committer::{Committer, stopping};
 use crate::engine::Shared;
+use crate::home::Home;
 use crate::table::Table;
 
 /// How long a durable table's tail keeps a chunk, so that a quiet table gives its memory back.
@@ -36,23 +37,28 @@ fn tidy(shared: &Shared) -> Result<()> {
         if let Some(oldest) = keep.map(|keep| now.saturating_sub(keep)) {
             table.retained.lock().evict_while(|_, chunk| chunk.commit_time < oldest);
         }
-        if !table.subscribers.lock().unsaved.is_empty() {
-            shared.queue.save_later(table.clone());
+        if !table.subscribers.lock().unsaved.is_empty() && table.home.tenure().is_some() {
+            table.home.queue.save_later(table.clone());
         }
     }
-    let Some(store) = &shared.store else { return Ok(()) };
-    let durable: Vec<&Arc<Table>> = tables.iter().filter(|table| table.durable).collect();
-    // One table's trouble must not keep the space of the others from being freed.
-    let trimmed = trim(shared, store, &durable, now);
-    durable.iter().for_each(|table| table.release(store));
-    on_committer(shared, |committer| {
+    // One's trouble must not keep the space of the others from being freed.
+    shared.catalog.homes().iter().map(|home| free_space(shared, home, now)).fold(Ok(()), Result::and)
+}
+
+fn free_space(shared: &Shared, home: &Home, now: Nanos) -> Result<()> {
+    let Some(store) = home.store() else { return Ok(()) };
+    let mut durable = shared.catalog.of(home);
+    durable.retain(|table| table.durable);
+    let trimmed = home.tenure().map_or(Ok(()), |_| trim(home, store, &durable, now));
+    durable.iter().for_each(|table| table.release());
+    on_committer(home, |committer| {
         committer.roll_if(Log::is_mostly_dead);
         Ok(())
     })?;
     store.free_space().and(trimmed)
 }
 
-fn trim(shared: &Shared, store: &Store, tables: &[&Arc<Table>], now: Nanos) -> Result<()> {
+fn trim(home: &Home, store: &Store, tables: &[Arc<Table>], now: Nanos) -> Result<()> {
     let (mut notes, mut result) = (Vec::new(), Ok(()));
     for table in tables {
         let retention = table.definition().retention;
@@ -66,14 +72,14 @@ fn trim(shared: &Shared, store: &Store, tables: &[&Arc<Table>], now: Nanos) -> R
             }
         }
     }
-    on_committer(shared, |committer| committer.commit(notes)).and(result)
+    on_committer(home, |committer| committer.commit(notes)).and(result)
 }
 
 fn on_committer(
-    shared: &Shared,
+    home: &Home,
     work: impl FnOnce(&mut Committer) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    shared.queue.control(work).blocking_recv().unwrap_or_else(|_| Err(stopping()))
+    home.queue.control(work).blocking_recv().unwrap_or_else(|_| Err(stopping()))
 }
 
 fn nanos(duration: Duration) -> Nanos {

@@ -2,7 +2,7 @@
 //! protocol into calls on a [`Session`], which alone checks names, rights and limits.
 //!
 //! A publish is checked and recoded by its caller's thread. A memory table takes it there and then.
-//! A durable one queues it for the *committer*, the one thread that owns the log, which gives out
+//! A durable one queues it for the *committer*, the one thread that owns its log, which gives out
 //! offsets, syncs a whole group at once, and only then lets subscribers see the rows.
 
 mod backup;
@@ -13,12 +13,15 @@ mod clock;
 mod committer;
 mod connections;
 mod engine;
+mod home;
 mod janitor;
 mod meters;
 mod peer;
 mod picks;
 mod pool;
 mod publish;
+mod queue;
+mod replica;
 mod retained;
 mod rights;
 mod route;
@@ -39,6 +42,7 @@ pub use meters::{Flow, Syncs};
 pub use peer::{Cargo, Incoming, Outgoing, Peer, Peers};
 pub use picks::{Picks, shed_symbols};
 pub use publish::{Publisher, Ticket};
+pub use replica::{Cluster, Duties, Image, Replica, Replicas, Transfer};
 pub use route::Sender;
 pub use session::Session;
 pub use snapshot::{Scan, Snapshot};

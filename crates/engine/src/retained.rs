@@ -72,6 +72,11 @@ impl Retained {
         }
     }
 
+    /// The first row that the log must keep.
+    pub(crate) fn floor(&self) -> Offset {
+        self.pins.iter().fold(self.offsets.start, |floor, &pin| floor.min(pin))
+    }
+
     pub(crate) fn is_read(&self) -> bool {
         !(self.cursors.is_empty() && self.taps.is_empty())
     }

@@ -13,9 +13,10 @@ use crate::catalog::{Note, TableState};
 use crate::committer::{Committer, stopping};
 use crate::connections::Listed;
 use crate::engine::Shared;
+use crate::home::save_positions;
 use crate::pool::Attention;
 use crate::route::Router;
-use crate::subscribe::{ActionKey, Cursor};
+use crate::subscribe::ActionKey;
 use crate::table::Table;
 use crate::{Connection, Publisher, Push, Query, Route, Snapshot};
 
@@ -28,6 +29,7 @@ pub struct Session {
     pub(crate) user: Option<User>,
     pub(crate) router: Arc<Router>,
     pub(crate) attention: Arc<Attention>,
+    pub(crate) is_guest: bool,
     _listed: Option<Arc<Listed>>,
 }
 
@@ -53,6 +55,7 @@ impl Session {
         let _listed = Some(Arc::new(shared.connections.add(connection)));
         Ok(Self {
             attention: Arc::default(),
+            is_guest: false,
             router: shared.routers.of(&project),
             shared,
             project,
@@ -74,7 +77,9 @@ impl Session {
 
     /// It checks no right.
     pub(crate) fn find(&self, subject: &Subject) -> Result<Arc<Table>> {
-        self.shared.catalog.find(&self.project, subject)
+        let found = self.shared.catalog.find(&self.project, subject);
+        self.check_welcome(subject, found.as_ref().is_ok_and(|table| table.home.group.is_some()))?;
+        found
     }
 
     /// Has the committer change a table, so that nothing else changes it meanwhile.
@@ -83,16 +88,15 @@ impl Session {
         subject: &Subject,
         work: impl FnOnce(&mut Committer, &Table) -> Result<()> + Send + 'static,
     ) -> Result<TableInfo> {
-        let (session, subject) = (self.clone(), subject.clone());
+        let table = self.seek(subject).await?;
+        let home = table.home.clone();
+        home.lead().await?;
         let work = move |committer: &mut Committer| {
-            let table = session.find(&subject)?;
-            work(committer, &table).map(|()| session.info(&table))
+            let is_there = !table.retained.lock().dropped;
+            ensure!(is_there, NoSuchTable, "table {} has just been dropped", table.subject);
+            work(committer, &table).map(|()| table.info())
         };
-        self.shared.queue.run(work).await
-    }
-
-    fn info(&self, table: &Table) -> TableInfo {
-        table.info(self.shared.store.as_deref())
+        home.queue.run(work).await
     }
 
     /// Makes a table. With `exist_ok`, a table that was made in the same way is left as it is.
@@ -111,7 +115,7 @@ impl Session {
         let columns = definition.schema.columns().iter().cloned();
         definition.schema =
             Schema::new(columns.map(|column| Column { added: false, ..column }).collect())?;
-        let has_disk = self.shared.store.is_some();
+        let has_disk = self.shared.home.store().is_some();
         let usual = if has_disk { Storage::Durable } else { Storage::Memory };
         let storage = definition.storage.get_or_insert(usual).name().parse::<Storage>()?;
         ensure!(
@@ -119,18 +123,20 @@ impl Session {
             Invalid,
             "a durable table needs an engine with a data folder"
         );
-        let session = self.clone();
+        let (home, session) = (self.home_for(&subject, definition.raft_group).await?, self.clone());
         let work = move |committer: &mut Committer| {
             if let Some(table) = session.find(&subject).ok().filter(|_| exist_ok) {
                 check_same(&table, definition)?;
-                return Ok(session.info(&table));
+                return Ok(table.info());
             }
             let state = session.new_table(&subject, definition)?;
+            let is_home = state.definition.raft_group == committer.home.group;
+            ensure!(is_home, TableExists, "table {subject} was being dropped; try again");
             committer.log(&[Note::Create(Box::new(state.clone()))])?;
-            session.list(&session.shared.catalog.build(state));
+            session.shared.list(&session.shared.catalog.build(state));
             session.table(&subject)
         };
-        self.shared.queue.run(work).await
+        home.queue.run(work).await
     }
 
     /// To be called by the committer, so that the name stays free.
@@ -141,7 +147,7 @@ impl Session {
     ) -> Result<TableState> {
         subject.check_one()?;
         self.check(Right::Create, subject)?;
-        if let Ok(table) = self.find(subject) {
+        if let Some(table) = self.shared.catalog.named(&self.project, subject) {
             return Err(error!(TableExists, "table {} exists; drop it first", table.subject));
         }
         let most = self.shared.max_tables;
@@ -162,14 +168,6 @@ impl Session {
             upstreams: Vec::new(),
             made: self.shared.clock.now(),
         })
-    }
-
-    /// Makes a new table known, also to the patterns that meet it.
-    pub(crate) fn list(&self, table: &Arc<Table>) {
-        // Or the first cycle of a blink table could pass before they have heard of it.
-        let _first_rows = Cursor::in_memory(table, 0);
-        self.shared.catalog.list(table.clone());
-        self.router.table_made(table);
     }
 
     /// Adds a column at the end. Earlier rows, and publishers that leave it out, give null.
@@ -224,7 +222,7 @@ impl Session {
                 }
             }
             committer.commit(vec![Note::Trim(table.id, before)])?;
-            committer.shared.store.iter().for_each(|store| table.release(store));
+            table.release();
             Ok(())
         })
         .await
@@ -243,7 +241,7 @@ impl Session {
             }
             session.check_unread(table)?;
             committer.commit(vec![Note::Drop(table.id)])?;
-            committer.shared.store.iter().for_each(|store| store.keep_tables(|id| id != table.id));
+            table.home.store().inspect(|store| store.keep_tables(|id| id != table.id));
             Ok(())
         };
         let dropped = self.alter(subject, drop).await?;
@@ -256,7 +254,7 @@ impl Session {
 
     /// One table as it stands.
     pub fn table(&self, subject: &Subject) -> Result<TableInfo> {
-        self.find_to_see(subject).map(|table| self.info(&table))
+        self.find_to_see(subject).map(|table| table.info())
     }
 
     /// The project's tables and their subscriptions.
@@ -265,12 +263,12 @@ impl Session {
         tables.retain(|table| *table.project == *self.project && self.may_see(table));
         tables.sort_by_cached_key(|table| table.subject.as_str().to_ascii_lowercase());
         self.censor(Status {
-            tables: tables.iter().map(|table| self.info(table)).collect(),
+            tables: tables.iter().map(|table| table.info()).collect(),
             subscriptions: tables.iter().flat_map(|t| t.subscribers.lock().describe(t)).collect(),
             followers: self.router.describe(self),
             upstreams: self.describe_upstreams(),
             links: self.shared.roster.describe(),
-            raft: Vec::new(),
+            raft: self.describe_groups(),
         })
     }
 
@@ -292,27 +290,30 @@ impl Session {
             tables.len() > 1 && tables.iter().any(|table| table.storage == Storage::View);
         let _between_cycles =
             if has_views { Some(self.shared.views.cycle.lock().await) } else { None };
-        Snapshot::take(&tables, self.shared.store.as_ref())
+        Snapshot::take(&tables)
     }
 
     /// Plans a query. `parameters` has one value each for `$1`, `$2`…; without them, a query that
     /// needs some can be described but not run.
     pub async fn sql(&self, text: &str, parameters: Vec<ArrayRef>) -> Result<Query> {
+        // A query names its tables too late for them to be waited for one by one.
+        let _ = self.catch_up().await;
         self.shared.sql()?.query(self.clone(), text.into(), parameters).await
     }
 
     /// Begins publishing to a table.
     pub async fn publisher(&self, request: OpenWriter) -> Result<(Publisher, WriterOpened)> {
         let permit = self.permit(Right::Publish, &request.subject)?;
-        Publisher::open(self.shared.clone(), self.find(&request.subject)?, request, permit).await
+        let table = self.seek(&request.subject).await?;
+        Publisher::open(self.shared.clone(), table, request, permit).await
     }
 
     /// Ends the caller's own subscription, and saves where it had got to.
     pub async fn release(&self, release: Release) -> Result<()> {
-        let (table, key) =
-            (self.find_to_read(&release.subject)?, ActionKey::named(&release.action)?);
+        let key = ActionKey::named(&release.action)?;
+        let table = self.led_to_read(&release.subject).await?;
         table.subscribers.lock().release(&table, key, release.subscriber, release.processed);
-        self.shared.queue.save(vec![table]).await
+        save_positions(vec![table]).await
     }
 
     /// Ends the subscription or group with this action, or with `None` all that have no action:
@@ -325,10 +326,20 @@ impl Session {
     ) -> Result<()> {
         let key = action.map(ActionKey::named).transpose()?;
         self.check_pattern(subject)?;
-        let mut found = self.router.unsubscribe(self, subject, action);
+        let _ = self.catch_up().await;
         let (mut tables, mut refusal) = (self.shared.catalog.meeting(&self.project, subject), None);
         // Without an action, a pattern names only the subscriptions that gave it.
         tables.retain(|table| (action.is_some() || !subject.is_pattern()) && self.may_read(table));
+        if let Some(key) = &key {
+            let has_it = |table: &&Arc<Table>| table.subscribers.lock().actions.contains_key(key);
+            for table in tables.iter().filter(has_it) {
+                table.home.lead().await?;
+            }
+        }
+        if !subject.is_pattern() {
+            self.check_welcome(subject, tables.iter().any(|table| table.home.group.is_some()))?;
+        }
+        let mut found = self.router.unsubscribe(self, subject, action);
         for table in &tables {
             let ending = table.subscribers.lock().unsubscribe(table, key.clone(), remove_offset);
             table.ring();
@@ -339,7 +350,7 @@ impl Session {
             }
         }
         match (found, subject.is_pattern()) {
-            (true, _) => self.shared.queue.save(tables).await,
+            (true, _) => save_positions(tables).await,
             (false, true) => {
                 Err(error!(NoSuchSubscription, "there is no such subscription to {subject}"))
             }
@@ -354,7 +365,7 @@ impl Session {
         request: PublishTable,
         route: Route,
     ) -> Result<(Schema, Option<Push>)> {
-        let table = self.find_to_read(&request.subject)?;
+        let table = self.led_to_read(&request.subject).await?;
         let user = self.user.as_ref().map(|user| user.name().into());
         let push = Push::add(&self.shared, &table, request, route, user).await?;
         Ok((table.definition().schema.clone(), push))
@@ -367,13 +378,13 @@ impl Session {
         subject: &Subject,
         action: Option<&str>,
     ) -> Result<()> {
-        let table = self.find_to_read(subject)?;
+        let table = self.led_to_read(subject).await?;
         let key = ActionKey::push(receiver, action)?;
         let push = table.subscribers.lock().actions.get(&key).and_then(|saved| saved.push.clone());
         push.map_or(Ok(()), |push| self.check_owner(push.user.as_deref(), subject))?;
         let ending = table.subscribers.lock().unsubscribe(&table, Some(key), true)?;
         ending.wait().await;
-        self.shared.queue.save(vec![table]).await
+        save_positions(vec![table]).await
     }
 }
 

@@ -32,10 +32,7 @@ enum Rows {
 impl Snapshot {
     /// One for each table. All are of one moment, provided that no view is in a cycle: a source
     /// of a view among them ends where the view has got to.
-    pub(crate) fn take(
-        tables: &[Arc<Table>],
-        store: Option<&Arc<Store>>,
-    ) -> Result<Vec<Arc<Self>>> {
+    pub(crate) fn take(tables: &[Arc<Table>]) -> Result<Vec<Arc<Self>>> {
         let views = tables.iter().filter_map(|table| table.root().derived.as_ref());
         let taken_in: Vec<_> = views.flat_map(|view| view.taken_in()).collect();
         let mut locked = Table::lock_all(tables.iter().map(Table::root));
@@ -46,7 +43,7 @@ impl Snapshot {
             {
                 offsets.end = end.clamp(offsets.start, offsets.end);
             }
-            match store.filter(|_| root.durable) {
+            match root.home.store().filter(|_| root.durable) {
                 Some(store) => {
                     (Rows::Logged(store.clone(), Pin::new(root, retained, offsets.start)), offsets)
                 }

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
-use tabletide_log::Store;
 use tabletide_model::{
     Definition, Error, Identity, Nanos, Offset, Result, Shape, Storage, Subject, TableId,
     TableInfo, ensure, error,
 };
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::Notify;
 
 use crate::catalog::TableState;
+use crate::home::Home;
 use crate::peer::Mirror;
 use crate::pool::Groups;
 use crate::publish::{Admission, Symbols};
@@ -33,9 +33,12 @@ pub(crate) struct Table {
     pub(crate) made: Nanos,
     pub(crate) storage: Storage,
     pub(crate) durable: bool,
+    pub(crate) home: Arc<Home>,
+    /// Whether only this node's copy has been dropped.
+    pub(crate) is_withdrawn: AtomicBool,
     pub(crate) time_column: Option<TimeColumn>,
-    /// Set once the key index holds the rows that were stored before the start.
-    pub(crate) keys_loaded: OnceCell<()>,
+    /// Held while the key index takes in rows that were not admitted here.
+    pub(crate) loading_keys: tokio::sync::Mutex<()>,
     pub(crate) groups: Groups,
     /// Where its rows come from, if they are not published.
     pub(crate) derived: Option<Box<Derived>>,
@@ -71,7 +74,7 @@ impl Drop for Pin {
 }
 
 impl Table {
-    pub(crate) fn new(state: TableState, all_tails: &Arc<AtomicU64>) -> Self {
+    pub(crate) fn new(state: TableState, home: Arc<Home>, all_tails: &Arc<AtomicU64>) -> Self {
         let TableState { id, project, subject, identity, definition, offsets, made, .. } = state;
         let storage = definition.storage.unwrap_or(Storage::Memory);
         let derived = state.derivation.map(|how| Box::new(Derived::new(how, &definition.schema)));
@@ -91,8 +94,10 @@ impl Table {
             made,
             storage,
             durable: storage == Storage::Durable,
+            home,
+            is_withdrawn: false.into(),
             time_column: TimeColumn::of(&definition),
-            keys_loaded: OnceCell::new(),
+            loading_keys: <_>::default(),
             groups: Groups::default(),
             derived,
             mirror: None,
@@ -124,6 +129,21 @@ impl Table {
             derivation: self.derived.as_ref().map(|derived| derived.how.clone()),
             upstreams,
             made: self.made,
+        }
+    }
+
+    /// Comes to be as another node's copy is, whose rows the log now has.
+    pub(crate) fn take_on(&self, state: TableState) {
+        *self.upstreams.lock() = state.upstreams.into_iter().map(Into::into).collect();
+        self.admission.lock().take_on(state.offsets.end, state.writers);
+        let mut subscribers = self.subscribers.lock();
+        (subscribers.actions, subscribers.unsaved) = (state.actions, <_>::default());
+        drop(subscribers);
+        if self.durable {
+            self.change(|retained| {
+                retained.evict_while(|_, _| true);
+                (retained.definition, retained.offsets) = (state.definition.into(), state.offsets);
+            });
         }
     }
 
@@ -174,8 +194,8 @@ impl Table {
         self.mirror.iter().fold(own, |own, mirror| mirror.untrimmed(own))
     }
 
-    pub(crate) fn info(&self, store: Option<&Store>) -> TableInfo {
-        let stored = store.filter(|_| self.durable).map(|store| store.bytes(self.id));
+    pub(crate) fn info(&self) -> TableInfo {
+        let stored = self.home.store().filter(|_| self.durable).map(|store| store.bytes(self.id));
         let (offsets, held) = (self.offsets(), self.derived.as_ref().and_then(|d| d.held()));
         let counted = self.source().is_none().then_some(offsets.end - offsets.start);
         let retained = self.retained.lock();
@@ -206,11 +226,9 @@ impl Table {
     }
 
     /// Lets the log free the rows that are trimmed and not pinned.
-    pub(crate) fn release(&self, store: &Store) {
-        let retained = self.retained.lock();
-        let earliest = retained.pins.iter().fold(retained.offsets.start, |a, &b| a.min(b));
-        drop(retained);
-        store.release(self.id, earliest);
+    pub(crate) fn release(&self) {
+        let floor = self.retained.lock().floor();
+        self.home.store().inspect(|store| store.release(self.id, floor));
     }
 
     /// Refuses a table whose rows are not its publishers'.
@@ -236,6 +254,9 @@ impl Table {
     }
 
     pub(crate) fn dropped(&self) -> Error {
-        error!(TableChanged, "table {} was dropped", self.subject)
+        match self.is_withdrawn.load(Ordering::Relaxed) {
+            true => error!(NotLeader, "this node is copying {} from another", self.subject),
+            false => error!(TableChanged, "table {} was dropped", self.subject),
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! is stored at one stroke with them.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,8 @@ pub struct UpstreamState {
     pub active: bool,
     /// Whose rights it has.
     pub user: Option<String>,
+    /// Whether it was asked for with a Raft group, and so ends only when it is unsubscribed with one.
+    pub is_highly_available: bool,
 }
 
 /// A record, and what is said of it while the server runs.
@@ -44,6 +47,8 @@ pub struct UpstreamState {
 pub(crate) struct Kept {
     pub(crate) state: UpstreamState,
     trouble: Arc<Mutex<Option<String>>>,
+    /// The tenure for the rest of which it has been stopped.
+    stopped_in: Option<u64>,
 }
 
 /// An upstream that has been recorded.
@@ -51,22 +56,28 @@ pub(crate) struct Kept {
 pub struct Upstream {
     table: Arc<Table>,
     kept: Kept,
+    tenure: Option<u64>,
 }
 
 impl From<UpstreamState> for Kept {
     fn from(state: UpstreamState) -> Self {
-        Self { state, trouble: Arc::default() }
+        Self { state, trouble: Arc::default(), stopped_in: None }
     }
 }
 
 impl Upstream {
+    pub(crate) fn of(table: &Arc<Table>) -> Vec<Self> {
+        let (all, tenure) = (table.upstreams.lock().clone(), table.home.tenure());
+        all.into_iter().map(|kept| Self { table: table.clone(), kept, tenure }).collect()
+    }
+
     pub(crate) fn all(shared: &Shared) -> Vec<Self> {
         shared.catalog.all().iter().flat_map(Self::of).collect()
     }
 
-    pub(crate) fn of(table: &Arc<Table>) -> impl Iterator<Item = Self> {
-        let all = table.upstreams.lock().clone();
-        all.into_iter().map(|kept| Self { table: table.clone(), kept })
+    /// Whether any node is to run it now.
+    fn is_wanted(&self, kept: &Kept) -> bool {
+        kept.state.active && kept.stopped_in.is_none_or(|stopped| Some(stopped) != self.tenure)
     }
 
     /// Its record.
@@ -84,16 +95,18 @@ impl Upstream {
         &self.table.subject
     }
 
-    /// Whether it has not been unsubscribed or replaced, nor its table dropped.
+    /// Whether it has not been unsubscribed or replaced, nor its table dropped, nor left to another
+    /// leader.
     pub fn is_active(&self) -> bool {
         let is_this =
-            |kept: &Kept| Arc::ptr_eq(&kept.trouble, &self.kept.trouble) && kept.state.active;
-        !self.is_dropped() && self.table.upstreams.lock().iter().any(is_this)
+            |kept: &Kept| Arc::ptr_eq(&kept.trouble, &self.kept.trouble) && self.is_wanted(kept);
+        let leads = self.tenure.is_some() && self.tenure == self.table.home.tenure();
+        leads && !self.is_dropped() && self.table.upstreams.lock().iter().any(is_this)
     }
 
     /// Whether the table that gets the rows has been dropped.
     pub fn is_dropped(&self) -> bool {
-        self.table.retained.lock().dropped
+        self.table.retained.lock().dropped && !self.table.is_withdrawn.load(Ordering::Relaxed)
     }
 
     /// The name of its writer. Following the same upstream again takes no other.
@@ -122,7 +135,7 @@ impl Upstream {
 
     fn info(&self) -> UpstreamInfo {
         let (upstream, into) = (self.state().name.clone(), self.table.subject.clone());
-        let (active, trouble) = (self.state().active, self.kept.trouble.lock().clone());
+        let (active, trouble) = (self.is_wanted(&self.kept), self.kept.trouble.lock().clone());
         UpstreamInfo { upstream, into, active, offset: self.position().offset, trouble }
     }
 }
@@ -141,15 +154,31 @@ impl Session {
         self.upstreams().find(|found| found.state().name == *name)
     }
 
+    /// Fails unless this server takes the writes of a table, or of the Raft group that it is to be
+    /// made in.
+    pub async fn check_leads(&self, subject: &Subject, raft_group: Option<u32>) -> Result<()> {
+        let home = self.home_for(subject, raft_group).await?;
+        let Some(group) = raft_group.filter(|_| raft_group != home.group) else {
+            return home.lead().await;
+        };
+        Err(error!(Invalid, "{subject} is not in Raft group {group}; name one that is, or a new one"))
+    }
+
     /// Records that `into` follows an upstream, in place of any record that is not active.
     pub async fn subscribe_table(&self, into: &Subject, state: UpstreamState) -> Result<Upstream> {
         self.check_following(&state.name.subject, into)?;
-        let (session, into) = (self.clone(), into.clone());
+        let (session, table) = (self.clone(), self.find(into)?);
+        let home = table.home.clone();
         let work = move |committer: &mut Committer| {
-            let (table, name) = (session.find(&into)?, state.name.clone());
+            let name = state.name.clone();
             table.check_published()?;
             let before = session.upstream(&name);
             before.iter().try_for_each(Upstream::check_inactive)?;
+            ensure!(
+                before.as_ref().is_none_or(|before| before.table.home.group == table.home.group),
+                SubscriptionExists,
+                "a table in another Raft group, or in none, has a position in {name}; remove that"
+            );
             let fits = before.is_some() || Upstream::all(&session.shared).len() < UPSTREAMS;
             ensure!(fits, Limit, "a server may follow {UPSTREAMS} tables");
             let forget = before.map(|before| Note::Upstream(before.table.id, name.clone(), None));
@@ -157,39 +186,61 @@ impl Session {
             committer.commit(forget.into_iter().chain([record]).collect())?;
             session.upstream(&name).ok_or_else(|| table.dropped())
         };
-        self.shared.queue.run(work).await
+        home.queue.run(work).await
     }
 
-    /// Records that an upstream is followed no more, and returns it as it was.
+    /// Records that an upstream is followed no more, and returns it as it was. One that is highly
+    /// available is only stopped until the next election, unless its Raft group is named.
     pub async fn unsubscribe_table(
         &self,
         name: UpstreamName,
         remove_offset: bool,
+        raft_group: Option<u32>,
     ) -> Result<Upstream> {
+        let _ = self.catch_up().await;
         let session = self.clone();
-        let work = move |committer: &mut Committer| {
+        let find = move || {
             session.check(Right::Subscribe, &name.subject)?;
             let found = session.upstream(&name).filter(|found| session.may_see(&found.table));
             let found =
                 found.ok_or_else(|| error!(NoSuchSubscription, "no table follows {name}"))?;
-            session.check_owner(found.state().user.as_deref(), found.into_table())?;
-            let kept =
-                (!remove_offset).then(|| UpstreamState { active: false, ..found.state().clone() });
-            // Taking its writer's name shuts out the rows that are on their way.
-            let fence =
-                Note::Claim(found.table.id, found.writer_name(), tabletide_model::random_id());
-            let record = Note::Upstream(found.table.id, name, kept.map(Box::new));
-            committer.commit(vec![fence, record]).map(|()| found)
+            session.check_owner(found.state().user.as_deref(), found.into_table()).map(|()| found)
         };
-        self.shared.queue.run(work).await
+        let table = find()?.table;
+        self.check_leads(&table.subject, raft_group).await?;
+        let work = move |committer: &mut Committer| {
+            let found = find()?;
+            let (table, name) = (&found.table, &found.state().name);
+            let is_home = table.home.group == committer.home.group;
+            ensure!(is_home, NoSuchSubscription, "{name} has just been unsubscribed");
+            // Taking its writer's name shuts out the rows that are on their way.
+            let fence = Note::Claim(table.id, found.writer_name(), tabletide_model::random_id());
+            if found.outlasts(raft_group) {
+                committer.commit(vec![fence])?;
+                let mut all = table.upstreams.lock();
+                let same = all.iter_mut().filter(|kept| kept.state.name == *name);
+                same.for_each(|kept| kept.stopped_in = found.tenure);
+            } else {
+                let kept = (!remove_offset)
+                    .then(|| UpstreamState { active: false, ..found.state().clone() }.into());
+                committer.commit(vec![fence, Note::Upstream(table.id, name.clone(), kept)])?;
+            }
+            Ok(found)
+        };
+        table.home.queue.run(work).await
     }
 }
 
 impl Upstream {
+    /// Whether the next leader takes it up again, after it is unsubscribed with this Raft group.
+    pub fn outlasts(&self, raft_group: Option<u32>) -> bool {
+        self.state().is_highly_available && self.state().active && raft_group.is_none()
+    }
+
     /// Refuses to follow it twice.
     pub fn check_inactive(&self) -> Result<()> {
         let name = &self.state().name;
-        ensure!(!self.state().active, SubscriptionExists, "a table follows {name} already");
+        ensure!(!self.is_wanted(&self.kept), SubscriptionExists, "a table follows {name} already");
         Ok(())
     }
 }

@@ -115,6 +115,7 @@ impl Store {
 
     fn damaged(&self, segment: SegmentId) -> io::Error {
         self.pin(segment);
+        self.note_damage();
         io::Error::other(format!("{segment} is damaged, and stays as it is"))
     }
 
@@ -126,12 +127,7 @@ impl Store {
         if !self.is_worth_moving(group, survivors.values().flatten().map(size).sum()) {
             return Ok(());
         }
-        let segment = {
-            let mut contents = self.contents.lock();
-            contents.generation += 1;
-            let (generation, salt) = (contents.generation, contents.random.u32(..));
-            SegmentId { number: group.segments[0].number, generation, salt }
-        };
+        let segment = self.sealed_id(group.segments[0].number);
         let name = segment.to_string();
         let copied = self.disk.put(&name, |file| self.copy(&survivors, segment, file));
         let (size, spans) = copied.map_err(|error| {

@@ -6,17 +6,21 @@
 //!
 //! [`Log`] is the one writer. [`Store`] is the shared view of what has been committed: it makes
 //! [`Reader`]s, and frees the space of trimmed rows.
+//!
+//! Each Raft group has a log of its own, which is Raft's log too: it is made of [`Entry`]s.
 
 mod append;
 mod check;
 mod compact;
 mod disk;
+mod entry;
 mod folder;
 mod index;
 mod prefixed;
 mod reader;
 mod record;
 mod recover;
+mod recover_entries;
 mod segment;
 mod store;
 mod thin;
@@ -24,6 +28,7 @@ mod thin;
 pub use append::{Held, Log};
 pub use check::{Flaw, Untouched, Verified};
 pub use disk::{BLOCK, Disk, File};
+pub use entry::{Applied, Commit, Entry};
 pub use folder::Folder;
 pub use prefixed::Prefixed;
 pub use reader::{Read, Reader};

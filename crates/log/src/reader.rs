@@ -252,6 +252,7 @@ impl Reader {
     }
 
     fn damaged(&self, segment: SegmentId, offsets: Range<Offset>) -> Error {
+        self.store.note_damage();
         lost(offsets, &format!("are damaged in {}", self.store.disk.path(&segment.to_string())))
     }
 }

@@ -12,6 +12,7 @@ use tabletide_model::batch::Head;
 use tabletide_model::{Batch, Nanos, Offset, Origin, Schema, TableId, Times};
 
 use crate::disk::BLOCK;
+use crate::index::Run;
 
 const PREFIX: usize = 16;
 /// Below these sizes, of a body and of its average column, more reads cost more than they save.
@@ -50,7 +51,7 @@ pub struct Rows {
     /// The rows.
     pub batch: Batch,
     /// Where each column begins in the body, if they are large enough to be read alone.
-    pub(crate) column_starts: Vec<u32>,
+    pub column_starts: Vec<u32>,
 }
 
 impl Rows {
@@ -69,10 +70,6 @@ impl Rows {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Header {
-    /// The leader's term in a replicated log; zero in a local one.
-    pub(crate) term: u64,
-    /// Counts rows and notes from the log's beginning.
-    pub(crate) index: u64,
     /// How much of the segment had been synced when the record was written.
     pub(crate) synced: u64,
     /// Of the body before the first of `columns`.
@@ -92,24 +89,26 @@ pub(crate) enum Kind {
     State,
     /// Part of a sealed segment's index.
     Index,
+    /// Ends an entry of a replicated log.
+    Entry,
+    /// How far a replicated log has been applied.
+    Applied,
 }
 
 impl Header {
-    pub(crate) fn new(kind: Kind, index: u64, synced: u64, body: &[u8]) -> Self {
-        Self::with_columns(kind, index, synced, body, &[])
+    pub(crate) fn new(kind: Kind, synced: u64, body: &[u8]) -> Self {
+        Self::with_columns(kind, synced, body, &[])
     }
 
-    pub(crate) fn with_columns(
-        kind: Kind,
-        index: u64,
-        synced: u64,
-        body: &[u8],
-        starts: &[u32],
-    ) -> Self {
+    pub(crate) fn with_columns(kind: Kind, synced: u64, body: &[u8], starts: &[u32]) -> Self {
         let end = |nth: usize| starts.get(nth).map_or(body.len(), |&start| start as usize);
         let column = |nth: usize| (starts[nth], checksum(&body[end(nth)..end(nth + 1)]));
         let (body_checksum, columns) = (checksum(&body[..end(0)]), (0..starts.len()).map(column));
-        Self { term: 0, index, synced, body_checksum, columns: columns.collect(), kind }
+        Self { synced, body_checksum, columns: columns.collect(), kind }
+    }
+
+    pub(crate) fn column_starts(&self) -> Vec<u32> {
+        self.columns.iter().map(|&(start, _)| start).collect()
     }
 
     pub(crate) fn has_columns(&self) -> bool {
@@ -138,6 +137,9 @@ fn tag(salt: u32, at: u64) -> u32 {
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("encoding to memory cannot fail")
 }
+
+/// A record, and where in its segment it is.
+pub(crate) type Placed = (Range<u64>, Header);
 
 /// Bytes on their way to a segment.
 pub(crate) struct Staged {
@@ -181,10 +183,18 @@ impl Staged {
         place..self.end()
     }
 
+    /// Adds a publish, as the next of its table's `run`.
+    pub(crate) fn push_rows(&mut self, rows: &Rows, run: &mut Run, synced: u64) -> Placed {
+        let Rows { stamp, batch, column_starts } = rows;
+        let kind = Kind::Rows(stamp.clone(), (batch.rows() > 0).then(|| run.head(batch)));
+        let header = Header::with_columns(kind, synced, batch.body(), column_starts);
+        (self.push(&header, batch.body()), header)
+    }
+
     /// Adds a record that holds part of the index.
     pub(crate) fn push_index(&mut self, part: &impl Serialize) -> Range<u64> {
         let body = encode(part);
-        self.push(&Header::new(Kind::Index, 0, 0, &body), &body)
+        self.push(&Header::new(Kind::Index, 0, &body), &body)
     }
 
     fn pad(&mut self) {

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tabletide_model::{Result, ensure, error};
 
-use crate::append::{Log, begin_segment, save_checkpoint};
+use crate::append::{Ledger, Log, begin_segment, save_checkpoint};
 use crate::disk::{Disk, UNFINISHED};
-use crate::index;
-use crate::record::{Kind, Loaded, Stamp};
+use crate::record::{Kind, Loaded, Record, Stamp};
+use crate::recover_entries::Entries;
 use crate::segment::{CHECKPOINT, Checkpoint, FIRST_RECORD, Label, SegmentId, unwrap};
 use crate::store::{Contents, Store};
 
@@ -25,11 +25,14 @@ pub struct Options {
     pub accept_loss: bool,
     /// The source of every random choice.
     pub seed: u64,
+    /// Whether it is made of [entries](crate::Entry). No loss is then accepted.
+    pub is_replicated: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { segment_bytes: 64 << 20, accept_loss: false, seed: tabletide_model::random_id() }
+        let seed = tabletide_model::random_id();
+        Self { segment_bytes: 64 << 20, accept_loss: false, seed, is_replicated: false }
     }
 }
 
@@ -51,6 +54,8 @@ pub struct Recovery {
     /// Whether unknown records were lost, and the loss accepted. Offsets may then be given out
     /// again, so the owner must take new identities and [`roll`](Log::roll) before it commits.
     pub lost_records: bool,
+    /// Whether there was no log.
+    pub is_new: bool,
 }
 
 impl Log {
@@ -61,7 +66,7 @@ impl Log {
         mut replay: impl FnMut(Replayed) -> Result<()>,
     ) -> Result<(Self, Recovery)> {
         let mut random = fastrand::Rng::with_seed(options.seed);
-        let Found { newest, mut sealed, checkpoint } = survey(&*disk, options, &mut random)?;
+        let Found { newest, mut sealed, checkpoint, is_new } = survey(&*disk, options, &mut random)?;
         let store = Arc::new(Store {
             disk: disk.clone(),
             segment_bytes: options.segment_bytes,
@@ -72,6 +77,8 @@ impl Log {
                 generation: sealed.iter().map(|segment| segment.generation).max().unwrap_or(0),
                 random,
             }),
+            is_replicated: options.is_replicated,
+            damaged: false.into(),
         });
         let name = newest.to_string();
         let failed = |error| disk.error(&name, &error);
@@ -91,9 +98,20 @@ impl Log {
         sealed.into_iter().try_for_each(|segment| store.load(segment))?;
         replay(Replayed::State(&opening.state))?;
         let synced = labelled.unwrap_or_else(|| may_be_synced(newest, loaded));
-        let scanned = scan(&store, loaded, &opening, synced, &mut replay)?;
+        let mut entries = Entries::new(opening.replay_from);
+        let mut scanned = scan(loaded, &opening, synced, |record| match options.is_replicated {
+            true => entries.take(record),
+            false => replay_record(&store, newest, record, &mut replay),
+        })?;
+        let mut ledger = Ledger::default();
+        if options.is_replicated {
+            let is_whole = scanned.damaged.is_empty() && scanned.lost.is_none();
+            ensure!(is_whole, Damaged, "records are damaged in {}", disk.path(&name));
+            (ledger, scanned.end) = entries.replay(&store, newest, &mut replay)?;
+        }
 
-        let recovery = Recovery { damaged: scanned.damaged, lost_records: scanned.lost.is_some() };
+        let lost_records = scanned.lost.is_some();
+        let recovery = Recovery { damaged: scanned.damaged, lost_records, is_new };
         if let Some(Range { start, end }) = scanned.lost {
             let path = disk.path(&name);
             let what =
@@ -110,7 +128,8 @@ impl Log {
             file.truncate(scanned.end).and_then(|()| file.sync()).map_err(failed)?;
         }
         let records = opening.replay_from..scanned.end;
-        let mut log = Self::resume(store, newest, records, scanned.next_index).map_err(failed)?;
+        let mut log = Self::resume(store, newest, records).map_err(failed)?;
+        log.ledger = ledger;
         log.find_reserve();
         if labelled < Some(scanned.end) && !recovery.lost_records {
             // The rows are about to be shown, so they must never again pass for a torn write.
@@ -127,6 +146,7 @@ struct Found {
     sealed: Vec<SegmentId>,
     /// If it is sound and belongs to the newest segment.
     checkpoint: Option<Checkpoint>,
+    is_new: bool,
 }
 
 /// Finds the segments, or makes the first.
@@ -150,26 +170,32 @@ fn survey(
     let mut sealed: Vec<_> = names.iter().filter_map(|name| SegmentId::parse(name)).collect();
     let bytes = disk.open(CHECKPOINT, false).and_then(|file| file.read_all()).unwrap_or_default();
     let checkpoint: Option<Checkpoint> = unwrap(&bytes, &disk.path(CHECKPOINT))?;
-    let found = sealed.iter().copied().max();
+    let was_appended = |segment: &SegmentId| segment.generation == 0 || !options.is_replicated;
+    let found = sealed.iter().copied().filter(was_appended).max();
     let Some(newest) = found.max(checkpoint.as_ref().map(|checkpoint| checkpoint.segment)) else {
         let newest = SegmentId { number: 1, generation: 0, salt: random.u32(..) };
-        let checkpoint = begin_segment(disk, newest, 0, Vec::new()).map_err(failed)?;
+        ensure!(sealed.is_empty(), Damaged, "segments are missing from {}", disk.path(""));
+        let (checkpoint, _) = begin_segment(disk, newest, Vec::new(), |_| {}).map_err(failed)?;
         save_checkpoint(disk, &checkpoint);
-        return Ok(Found { newest, sealed, checkpoint: Some(checkpoint) });
+        return Ok(Found { newest, sealed, checkpoint: Some(checkpoint), is_new: true });
     };
     if found != Some(newest) {
         let name = newest.to_string();
         ensure!(
-            options.accept_loss,
+            options.accept_loss && !options.is_replicated,
             Damaged,
             "{} and its rows are missing; {ADVICE}",
             disk.path(&name)
         );
         disk.put(&name, |_| Ok(())).map_err(failed)?;
     }
-    sealed.retain(|&segment| segment != newest);
+    // These are of a transfer that was cut short.
+    for stray in sealed.iter().filter(|&&segment| segment > newest) {
+        disk.remove(&stray.to_string()).and_then(|()| disk.sync()).map_err(failed)?;
+    }
+    sealed.retain(|&segment| segment < newest);
     let checkpoint = checkpoint.filter(|checkpoint| checkpoint.segment == newest);
-    Ok(Found { newest, sealed, checkpoint })
+    Ok(Found { newest, sealed, checkpoint, is_new: false })
 }
 
 /// The state as the segment itself has it.
@@ -178,7 +204,6 @@ fn opening(segment: SegmentId, loaded: Loaded) -> Option<Checkpoint> {
     matches!(record.header.kind, Kind::State).then(|| Checkpoint {
         segment,
         replay_from: record.place.end,
-        next_index: record.header.index,
         state: record.body.to_vec(),
     })
 }
@@ -192,23 +217,21 @@ fn may_be_synced(segment: SegmentId, loaded: Loaded) -> u64 {
 
 struct Scanned {
     end: u64,
-    next_index: u64,
     damaged: Vec<Stamp>,
     /// The first synced bytes of which nothing is known.
     lost: Option<Range<u64>>,
 }
 
-/// Replays and indexes the newest segment's records, up to any torn write.
-fn scan(
-    store: &Store,
-    loaded: Loaded,
+/// Gives `take` the newest segment's records, up to any torn write. Only rows may be damaged.
+fn scan<'a>(
+    loaded: Loaded<'a>,
     opening: &Checkpoint,
     labelled: u64,
-    replay: &mut impl FnMut(Replayed) -> Result<()>,
+    mut take: impl FnMut(Record<'a>) -> Result<()>,
 ) -> Result<Scanned> {
-    let (start, next_index) = (opening.replay_from, opening.next_index);
+    let start = opening.replay_from;
     let synced = loaded.scan(start).map(|record| record.header.synced).fold(labelled, u64::max);
-    let mut scanned = Scanned { end: start, next_index, damaged: Vec::new(), lost: None };
+    let mut scanned = Scanned { end: start, damaged: Vec::new(), lost: None };
     for record in loaded.scan(start) {
         let (follows, sound) = (record.place.start == scanned.end, record.body_is_sound());
         if (!follows && scanned.end >= synced) || (!sound && record.place.start >= synced) {
@@ -217,28 +240,36 @@ fn scan(
         if !follows {
             scanned.lost.get_or_insert(scanned.end..record.place.start);
         }
+        let end = record.place.end;
         match &record.header.kind {
-            Kind::Rows(stamp, head) => {
-                replay(Replayed::Rows(stamp))?;
-                scanned.damaged.extend((!sound).then(|| stamp.clone()));
-                if let Some(head) = head {
-                    let mut contents = store.contents.lock();
-                    let spans = &mut contents.tables.entry(stamp.table).or_default().spans;
-                    index::add(spans, opening.segment, stamp, head, record.place.clone());
-                }
-            }
-            Kind::Note if sound => replay(Replayed::Note(record.body))?,
-            Kind::Note => drop(scanned.lost.get_or_insert(record.place.clone())),
             // The segment was being sealed.
             Kind::Index | Kind::State => break,
+            Kind::Rows(stamp, _) => {
+                scanned.damaged.extend((!sound).then(|| stamp.clone()));
+                take(record)?;
+            }
+            _ if sound => take(record)?,
+            _ => drop(scanned.lost.get_or_insert(record.place)),
         }
-        (scanned.end, scanned.next_index) = (record.place.end, record.header.index + 1);
+        scanned.end = end;
     }
     let size = loaded.bytes.len() as u64;
     if scanned.end < synced || size < start {
         scanned.lost.get_or_insert(scanned.end.min(size)..synced.max(start));
     }
     Ok(scanned)
+}
+
+fn replay_record(
+    store: &Store,
+    segment: SegmentId,
+    Record { place, header, body }: Record,
+    replay: &mut impl FnMut(Replayed) -> Result<()>,
+) -> Result<()> {
+    let Kind::Rows(stamp, _) = &header.kind else { return replay(Replayed::Note(body)) };
+    replay(Replayed::Rows(stamp))?;
+    store.show(segment, [(place, header)]);
+    Ok(())
 }
 
 /// Keeps the bytes of a torn write for whoever wants to look. They were never acknowledged, so a

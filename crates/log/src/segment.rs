@@ -59,7 +59,6 @@ pub(crate) struct Checkpoint {
     pub(crate) segment: SegmentId,
     /// Where the records after the state begin.
     pub(crate) replay_from: u64,
-    pub(crate) next_index: u64,
     pub(crate) state: Vec<u8>,
 }
 

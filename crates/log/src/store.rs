@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use tabletide_model::{Nanos, Offset, Result, TableId, ensure};
 
 use crate::disk::{Disk, File};
 use crate::index::{self, Extent, Extents, Footer, Span, Spans};
-use crate::record::Loaded;
+use crate::record::{Kind, Loaded, Placed};
 use crate::segment::{SegmentId, unwrap, wrap};
 
 /// The committed rows of every table, shared by the writer, readers and retention.
@@ -24,6 +24,10 @@ pub struct Store {
     /// The number of the segment being written.
     pub(crate) newest: AtomicU64,
     pub(crate) contents: Mutex<Contents>,
+    /// Its sealed segments may then end with entries that never counted, so only their indexes
+    /// say which rows they hold.
+    pub(crate) is_replicated: bool,
+    pub(crate) damaged: AtomicBool,
 }
 
 pub(crate) struct Contents {
@@ -94,6 +98,43 @@ impl Store {
     /// the log from repeating them.
     pub fn newest_segment(&self) -> u64 {
         self.newest.load(Ordering::Relaxed)
+    }
+
+    /// Whether a read has met damage.
+    pub fn is_damaged(&self) -> bool {
+        self.damaged.load(Ordering::Relaxed)
+    }
+
+    /// Says that it has.
+    pub fn note_damage(&self) {
+        self.damaged.store(true, Ordering::Relaxed);
+    }
+
+    /// Lets readers find publishes that have been committed.
+    pub(crate) fn show(&self, segment: SegmentId, placed: impl IntoIterator<Item = Placed>) {
+        let mut contents = self.contents.lock();
+        for (place, header) in placed {
+            if let Kind::Rows(stamp, Some(head)) = &header.kind {
+                let stored = contents.tables.entry(stamp.table).or_default();
+                index::add(&mut stored.spans, segment, stamp, head, place);
+            }
+        }
+    }
+
+    /// A name for a segment that is written whole.
+    pub(crate) fn sealed_id(&self, number: u64) -> SegmentId {
+        let mut contents = self.contents.lock();
+        contents.generation += 1;
+        SegmentId { number, generation: contents.generation, salt: contents.random.u32(..) }
+    }
+
+    /// For a segment whose index is damaged.
+    fn rebuild(&self, segment: SegmentId, file: &(dyn File + 'static)) -> io::Result<Spans> {
+        if self.is_replicated {
+            self.note_damage();
+            return Ok(Spans::new());
+        }
+        Ok(index::rebuild(segment, &file.read_all()?))
     }
 
     /// Lets go of a table's rows before `earliest`. The trim must already be committed.
@@ -204,7 +245,7 @@ impl Store {
             if let Some(extents) = read_index(file, span.segment, place) {
                 return Ok(extents);
             }
-            let spans = index::rebuild(span.segment, &file.read_all()?);
+            let spans = self.rebuild(span.segment, file)?;
             Ok(match spans.into_iter().find(|found| found.0 == table) {
                 Some((_, Span { extents: Extents::InMemory(extents), .. })) => extents,
                 _ => Arc::default(),
@@ -235,8 +276,8 @@ impl Store {
             let size = file.size()?;
             let Some(footer) = read_footer(file, segment, size) else {
                 let path = self.disk.path(&segment.to_string());
-                tracing::warn!("the index of {path} is damaged; reading its records instead");
-                return Ok((size, index::rebuild(segment, &file.read_all()?), true));
+                tracing::warn!("the index of {path} is damaged");
+                return Ok((size, self.rebuild(segment, file)?, true));
             };
             let span = |(table, summary, place)| {
                 (table, Span { segment, summary, extents: Extents::Stored(place) })

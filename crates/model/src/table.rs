@@ -133,6 +133,11 @@ impl Definition {
         Self { retention, ..self }
     }
 
+    /// Sets the Raft group that replicates it.
+    pub fn raft_group(self, group: u32) -> Self {
+        Self { raft_group: Some(group), ..self }
+    }
+
     /// Checks that the named columns exist and suit their jobs.
     pub fn check(&self) -> Result<()> {
         use ColumnType::{Bool, Date, List, Timestamp};
@@ -163,6 +168,9 @@ impl Definition {
             Invalid,
             "a blink table keeps no rows, so it takes no retention and no key"
         );
+        let is_volatile = matches!(self.storage, Some(Storage::Memory | Storage::Blink));
+        let suits = self.raft_group.is_none() || !is_volatile;
+        ensure!(suits, Invalid, "only a durable table can be in a Raft group");
         let Retention { rows, bytes, age } = self.retention;
         let keeps = rows != Some(0) && bytes != Some(0) && age != Some(Duration::ZERO);
         ensure!(keeps, Invalid, "a retention of 0 would keep nothing; leave it out to keep all");

@@ -37,6 +37,8 @@ pub struct SubscribeTable {
     pub filter: Option<Filter>,
     /// Whether to start at the next new row, rather than fail, if the start is no longer there.
     pub reset_offset: bool,
+    /// The Raft group that `into` is in, whose every next leader is to follow the upstream.
+    pub raft_group: Option<u32>,
 }
 
 /// A table that follows another, as it stands.

@@ -20,6 +20,7 @@ pub(super) struct DeadLetters {
     session: Session,
     subject: Subject,
     storage: Storage,
+    raft_group: Option<u32>,
 }
 
 impl DeadLetters {
@@ -38,7 +39,8 @@ impl DeadLetters {
             session.find(&subject).map(drop).or_else(|_| session.check(Right::Create, &subject))?;
         }
         let storage = if table.lasts() { Storage::Durable } else { Storage::Memory };
-        Ok(Self { session: session.unlisted().trusted(), subject, storage })
+        let (session, raft_group) = (session.unlisted().trusted(), table.home.group);
+        Ok(Self { session, subject, storage, raft_group })
     }
 
     /// Refuses a table that is there already, and could not take rows of these columns.
@@ -63,7 +65,7 @@ impl DeadLetters {
 
     /// Returns once the rows are safe. `columns` are those that members get.
     pub(super) async fn store(&self, piece: &Piece, columns: &Schema) -> Result<()> {
-        let (Self { session, subject, storage }, Piece { chunk, form, rows, .. }) = (self, piece);
+        let (&Self { ref session, ref subject, storage, raft_group }, Piece { chunk, form, rows, .. }) = (self, piece);
         let mut data = form.deliver(chunk, rows)?.batch.to_arrow(columns)?;
         // Dead letters of dead letters have an offset already.
         let schema = columns.with_offsets().unwrap_or_else(|_| columns.clone());
@@ -76,13 +78,9 @@ impl DeadLetters {
         let table = match session.table(subject) {
             Ok(table) => table,
             Err(_) => {
-                session
-                    .create_table(
-                        subject.clone(),
-                        Definition::from(schema.clone()).storage(*storage),
-                        true,
-                    )
-                    .await?
+                let definition = Definition::from(schema.clone()).storage(storage);
+                let definition = Definition { raft_group, ..definition };
+                session.create_table(subject.clone(), definition, true).await?
             }
         };
         for column in schema.columns().iter().filter(|column| column.added) {

@@ -12,9 +12,11 @@ use crate::table::Table;
 
 /// A table as publishers see it: ahead of subscribers by the group that is being synced.
 pub(crate) struct Admission {
-    end: Offset,
+    pub(super) end: Offset,
     pub(crate) writers: Writers,
     pub(super) keys: Option<Keys>,
+    /// The keys of the rows from here on are not in `keys`.
+    pub(super) keyed: Offset,
 }
 
 pub(crate) enum Admitted {
@@ -25,7 +27,11 @@ pub(crate) enum Admitted {
 
 impl Admission {
     pub(crate) fn new(definition: &Definition, end: Offset, writers: Writers) -> Self {
-        Self { end, writers, keys: Keys::new(definition) }
+        Self { end, writers, keys: Keys::new(definition), keyed: 0 }
+    }
+
+    pub(crate) fn take_on(&mut self, end: Offset, writers: Writers) {
+        (self.end, self.writers) = (end, writers);
     }
 
     pub(crate) fn admit(&mut self, publish: &Publish, shared: &Shared) -> Result<Admitted> {
@@ -47,6 +53,7 @@ impl Admission {
         let mut batch = publish.batch.clone();
         if let Some(keys) = &mut self.keys {
             let (subject, most) = (&table.subject, shared.max_keys);
+            ensure!(self.keyed == self.end, NotLeader, "another node has led since the writer began");
             let fits = self.end - earliest + batch.rows() as u64 <= most;
             ensure!(fits, Limit, "{subject} may hold {most} keys; trim it, or give it a retention");
             let columns = batch.unpack(&definition.schema)?;
@@ -69,6 +76,7 @@ impl Admission {
             duplicates: (publish.batch.rows() - batch.rows()) as u64,
         };
         let ack = self.record(&stamp);
+        self.keyed = self.end;
         Ok(Admitted::New(Rows::to_log(stamp, batch, &definition.schema), ack))
     }
 
@@ -79,7 +87,7 @@ impl Admission {
         ack
     }
 
-    /// Takes in a publish that recovery has found.
+    /// Takes in a publish that recovery has found, or that another node has admitted.
     pub(crate) fn replay(&mut self, stamp: &Stamp) {
         self.record(stamp);
         self.writers.store_position(&stamp.origin);
@@ -87,7 +95,7 @@ impl Admission {
 
     /// Takes back the last publish that was admitted, because the log refused it.
     pub(crate) fn retract(&mut self, table: &Table, Rows { stamp, batch, .. }: &Rows) {
-        self.end = stamp.offsets.start;
+        (self.end, self.keyed) = (stamp.offsets.start, stamp.offsets.start);
         self.writers.retract(&stamp.origin);
         if let Some(keys) = &mut self.keys {
             let columns = batch.unpack(&table.definition().schema).expect("it was packed here");

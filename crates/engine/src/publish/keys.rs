@@ -1,6 +1,7 @@
 //! The keys of a table's retained rows, for `dedupe_on`.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -13,7 +14,6 @@ use tabletide_model::{Code, Definition, Offset, Result, Times, random_id, with_c
 
 use super::key_set::KeySet;
 use crate::committer::stopping;
-use crate::engine::Shared;
 use crate::table::Table;
 
 pub(crate) struct Keys {
@@ -119,41 +119,60 @@ fn hashes(
     hashers.iter().map(|hasher| hasher.finish128().as_u64().into()).collect()
 }
 
-/// Reads the keys of the rows that were stored before the start. Only the table's publishers wait.
-pub(super) async fn load_keys(shared: &Shared, table: &Arc<Table>) -> Result<()> {
-    let needed = !table.offsets().is_empty() && table.admission.lock().keys.is_some();
-    let Some(store) = shared.store.clone().filter(|_| needed && table.durable) else {
-        return Ok(());
+/// Reads the keys of the rows that were stored before the start, or while another node led. Only
+/// the table's publishers wait.
+pub(super) async fn load_keys(table: &Arc<Table>) -> Result<()> {
+    let _loading = table.loading_keys.lock().await;
+    let (definition, retained, loading) = (table.definition(), table.offsets(), table.clone());
+    let (keys, unread, store) = {
+        let admission = &mut *table.admission.lock();
+        let is_behind = admission.keyed < admission.end;
+        let Some((keys, store)) = admission.keys.as_mut().zip(table.home.store()).filter(|_| is_behind)
+        else {
+            return Ok(());
+        };
+        // If this is cancelled, the next begins again.
+        let keys = std::mem::replace(keys, Keys::new(&definition).expect("it has a key"));
+        (keys, std::mem::take(&mut admission.keyed).max(retained.start)..retained.end, store.clone())
     };
-    let loading = table.clone();
-    let keys = tokio::task::spawn_blocking(move || read_keys(&store, &loading)).await;
-    table.admission.lock().keys = keys.map_err(|_| stopping())??;
+    let keys = tokio::task::spawn_blocking(move || read_keys(&store, &loading, keys, unread));
+    let keys = keys.await.map_err(|_| stopping())??;
+    let mut admission = table.admission.lock();
+    (admission.keys, admission.keyed) = (Some(keys), retained.end);
     Ok(())
 }
 
-fn read_keys(store: &Arc<Store>, table: &Table) -> Result<Option<Keys>> {
-    let definition = table.definition();
-    let Some(mut keys) = Keys::new(&definition) else { return Ok(None) };
-    let (mut reader, mut unread) = (store.reader(table.id, Times::ALL), table.offsets());
+fn read_keys(
+    store: &Arc<Store>,
+    table: &Table,
+    mut keys: Keys,
+    mut unread: Range<Offset>,
+) -> Result<Keys> {
+    let (definition, earliest) = (table.definition(), table.offsets().start);
+    let mut reader = store.reader(table.id, Times::ALL);
     while !unread.is_empty() {
         match reader.read(unread.clone()) {
             Ok(read) => {
-                for Rows { stamp, batch, .. } in read.rows {
+                let rows = read.rows.into_iter().filter(|rows| rows.stamp.offsets.start < unread.end);
+                for Rows { stamp, batch, .. } in rows {
                     // A trimmed row's key may have come again, so it must not be taken in.
                     let first = stamp.offsets.start.max(unread.start);
                     let (skip, keep) = (first - stamp.offsets.start, stamp.offsets.end - first);
                     let columns = batch.unpack(&definition.schema)?;
                     let kept = columns.iter().map(|c| c.slice(skip as usize, keep as usize));
-                    keys.insert(&kept.collect::<Vec<_>>(), batch.dictionaries(), first, 0);
+                    keys.insert(&kept.collect::<Vec<_>>(), batch.dictionaries(), first, earliest);
                 }
                 unread.start = read.scanned;
             }
             // Rows that are lost or have just been trimmed may be published again.
+            Err(error) if error.code() == Code::Damaged && table.home.group.is_some() && store.is_damaged() => {
+                return Err(table.home.not_leader());
+            }
             Err(error) if error.code() == Code::Damaged => {
                 unread.start = error.offsets().map_or(unread.end, |lost| lost.end);
             }
             Err(error) => return Err(error),
         }
     }
-    Ok(Some(keys))
+    Ok(keys)
 }

@@ -104,17 +104,18 @@ impl Publisher {
             return Err(table.dropped());
         }
         table.check_published()?;
+        table.home.lead().await?;
         let named = name.is_some();
         if let Some(name) = name.filter(|_| resume.is_none()) {
             OpenWriter::check_name(&name)?;
-            let table = table.clone();
+            let (queue, table) = (&table.home.queue, table.clone());
             let claim = move |committer: &mut Committer| {
                 table.admission.lock().writers.check_claim(&name)?;
                 committer.commit(vec![Note::Claim(table.id, name, writer)])
             };
-            shared.queue.run(claim).await?;
+            queue.run(claim).await?;
         }
-        table.keys_loaded.get_or_try_init(|| load_keys(&shared, &table)).await?;
+        load_keys(&table).await?;
         let opened = WriterOpened {
             position: table.admission.lock().writers.position(writer),
             table: table.id,
@@ -146,7 +147,7 @@ impl Publisher {
     /// Waits while the disk or a view is behind. A door calls it before it takes in another batch.
     pub async fn room(&self) {
         match self.table.durable {
-            true => self.shared.queue.room().await,
+            true => self.table.home.queue.room().await,
             false => self.table.backlog.room().await,
         }
     }
@@ -159,7 +160,7 @@ impl Publisher {
         let sequence = origin.sequence;
         let answer = match self.prepare(&batch, origin, retry_from) {
             Ok(publish) if self.table.durable => {
-                return Ticket(Answer::Awaited(self.shared.queue.publish(publish)));
+                return Ticket(Answer::Awaited(self.table.home.queue.publish(publish)));
             }
             Ok(publish) => self.append(&publish),
             Err(error) => Err(error),
@@ -194,7 +195,7 @@ impl Publisher {
             None => None,
         };
         let share = self.shares_memory && batch.body().len() >= SHARE_BYTES;
-        let store = self.shared.store.as_ref().filter(|_| self.table.durable);
+        let store = self.table.home.store().filter(|_| self.table.durable);
         let segment = store.map_or(0, |store| store.newest_segment());
         let batch = self.table.symbols.lock().recode(&checked, &mut self.maps, share, segment)?;
         let (table, named, gate) = (self.table.clone(), self.named, self.gate.clone());

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tabletide_log::{Read, Reader, Store};
-use tabletide_model::{Offset, Result, Times};
+use tabletide_model::{Code, Error, Offset, Result, Times, error};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
@@ -92,7 +92,7 @@ impl Cursor {
             if retained.dropped || matches!(self.place(&retained), Place::Trimmed(_)) {
                 continue;
             }
-            let read = read.map_err(|e| e.within(format_args!("table {}", self.table.subject)))?;
+            let read = read.map_err(|error| self.explain(error))?;
             // The log has a group a moment before subscribers may see it.
             let end = read.scanned.min(self.unread.end).min(retained.offsets.end);
             let offsets = std::mem::replace(&mut self.unread.start, end)..end;
@@ -105,6 +105,16 @@ impl Cursor {
             let chunks = rows.map(|rows| Arc::new(Chunk::new(rows, 0))).collect();
             return Ok(Step::Rows(chunks, offsets, caught_up));
         }
+    }
+
+    /// A subscriber goes to another node for rows that this one's copy has lost.
+    fn explain(&self, error: Error) -> Error {
+        let (home, error) = (&self.table.home, error.within(format_args!("table {}", self.table.subject)));
+        if home.group.is_none() || self.pinned || error.code() != Code::Damaged {
+            return error;
+        }
+        home.note_damage();
+        if home.is_led() { error!(NotLeader, "{}", error.message()) } else { error }
     }
 
     pub(super) fn is_fetching(&self) -> bool {

@@ -145,6 +145,8 @@ impl Follower {
                     drop(first_rows);
                     match opened {
                         Ok((lane, opened)) => News::Lane(lane, opened),
+                        // It comes back at the leader, and reads the table from its first row.
+                        Err(error) if error.code() == Code::NotLeader => News::End(error),
                         Err(error) => News::Notice(left_out(&table, &error)),
                     }
                 }));
@@ -224,7 +226,7 @@ impl Follower {
         let table = lane.ear().tether().table.clone();
         let unread = lane.progress().map(|(scanned, _)| scanned..table.offsets().end);
         let notice = match error.code() {
-            Code::Sql | Code::Unavailable => {
+            Code::Sql | Code::Unavailable | Code::NotLeader => {
                 return Err(error.within(format_args!("table {}", table.subject)));
             }
             Code::Closed => None,

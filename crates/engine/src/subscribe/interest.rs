@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tabletide_model::limits::PATTERNS;
 use tabletide_model::{
@@ -17,6 +17,7 @@ use super::follower::Follower;
 use super::lane::{Ear, Lane};
 use super::{ActionKey, Cursor, Subscription, sieve};
 use crate::Session;
+use crate::home::save_positions;
 use crate::peer::FETCHES;
 use crate::pool::DEAD_LETTERS;
 use crate::route::Mailbox;
@@ -68,12 +69,30 @@ impl Session {
         let Follow { patterns, each, resume, age } = request;
         each.saved_as().map(ActionKey::named).transpose()?;
         sieve::check(&self.shared, &each.selection).await?;
+        self.check_has_tables(&patterns, resume.as_deref().unwrap_or_default()).await?;
         let interest = Interest::new(self, each, age, false);
         let follower = Follower::new(interest.clone());
         self.router.join(&interest);
         interest.expected.lock().extend(resume.iter().flatten().map(|p| (p.position.identity, *p)));
         let places = interest.add(patterns, resume.is_some()).await?;
         Ok((Subscription::following(follower), places))
+    }
+
+    /// A node that may be behind cannot say that a subscriber's tables have gone. Nor does it take
+    /// a guest, unless all that the guest follows is replicated.
+    async fn check_has_tables(&self, patterns: &[(Subject, bool)], resume: &[Place]) -> Result<()> {
+        let caught_up = self.catch_up().await;
+        if caught_up.is_ok() && !self.is_guest {
+            return Ok(());
+        }
+        let meeting = |(pattern, _): &(_, _)| self.shared.catalog.meeting(&self.project, pattern);
+        let tables = patterns.iter().flat_map(meeting);
+        let tables = tables.filter(|table| !self.is_guest || table.home.group.is_some());
+        let here: HashSet<_> = tables.map(|table| table.identity).collect();
+        let has_all = resume.iter().all(|place| here.contains(&place.position.identity));
+        let named = patterns.first().map_or_else(Subject::everything, |first| first.0.clone());
+        self.check_welcome(&named, has_all && !here.is_empty())?;
+        if has_all { Ok(()) } else { caught_up }
     }
 
     /// Changes a subscription's patterns, and says where it starts in each table that it gains.
@@ -170,6 +189,13 @@ impl Interest {
         let is_saved = |t: &Arc<Table>| {
             key.as_ref().is_some_and(|k| t.subscribers.lock().actions.contains_key(k))
         };
+        let mut homes = tables.iter().map(|table| table.home.group);
+        ensure!(
+            key.is_none() || homes.next().is_none_or(|first| homes.all(|home| home == first)),
+            Invalid,
+            "with an action or a group, all tables must be in one Raft group or in none; \
+             subscribe to each group's tables apart"
+        );
         // Whoever has been here before has missed the making of any table that is new to it.
         let is_back = resumes || tables.iter().any(is_saved);
         let mut opened = Vec::new();
@@ -181,6 +207,7 @@ impl Interest {
             match self.open(table, is_back).await {
                 Ok((lane, subscribed)) => opened.push(News::Lane(lane, subscribed)),
                 Err(error) if error.code() == Code::Closed => {}
+                Err(error) if error.code() == Code::NotLeader => return Err(error),
                 Err(error) if resumes || self.is_link || error.code() == Code::Failed => {
                     opened.push(News::Notice(left_out(table, &error)));
                 }
@@ -188,10 +215,7 @@ impl Interest {
             }
         }
         let own = tables.iter().filter(|table| key.is_some() && table.mirror.is_none());
-        let own: Vec<_> = own.cloned().collect();
-        if !own.is_empty() {
-            self.session.shared.queue.save(own).await?;
-        }
+        save_positions(own.cloned().collect()).await?;
         Ok(opened)
     }
 

@@ -42,6 +42,9 @@ impl Lane {
             Invalid,
             "a group saves its position under its own name; leave out the action"
         );
+        if request.saved_as().is_some() {
+            table.home.lead().await?;
+        }
         table.level().await?;
         if request.group.is_some() {
             let (member, opened) = Member::join(session, table, request).await?;

@@ -13,6 +13,7 @@ use super::subscribers::PushSettings;
 use super::tether::locate;
 use super::{ActionKey, Reading, Saved, Subscription};
 use crate::engine::Shared;
+use crate::home::save_positions;
 use crate::table::Table;
 
 /// How a push reaches its receiver. Part of the stored format.
@@ -31,6 +32,7 @@ pub struct Push {
     key: ActionKey,
     id: u64,
     settings: PushSettings,
+    tenure: Option<u64>,
 }
 
 impl Push {
@@ -50,7 +52,8 @@ impl Push {
         let key = ActionKey::push(receiver, action.as_deref())?;
         let settings = PushSettings { filter, reset_offset, route, user };
         let id = shared.random.lock().u64(..);
-        let push = Self { shared: shared.clone(), table: table.clone(), key, id, settings };
+        let tenure = table.home.tenure();
+        let push = Self { shared: shared.clone(), table: table.clone(), key, id, settings, tenure };
         let request = Subscribe { start, ..push.request(None) };
         Selector::new(&table.definition(), &request.selection, false)?;
         {
@@ -72,7 +75,7 @@ impl Push {
                 Saved { position, holder: id, held: true, push: Some(push.settings.clone()) };
             subscribers.save(push.key.clone(), saved);
         }
-        shared.queue.save(vec![table.clone()]).await.inspect_err(|_| {
+        save_positions(vec![table.clone()]).await.inspect_err(|_| {
             let _ = table.subscribers.lock().unsubscribe(table, Some(push.key.clone()), true);
         })?;
         Ok(Some(push))
@@ -81,7 +84,8 @@ impl Push {
     pub(crate) fn all(shared: &Arc<Shared>, table: &Arc<Table>) -> Vec<Self> {
         let push = |(key, saved): (&ActionKey, &Saved)| {
             let (shared, table, settings) = (shared.clone(), table.clone(), saved.push.clone()?);
-            Some(Self { shared, table, key: key.clone(), id: saved.holder, settings })
+            let tenure = table.home.tenure();
+            Some(Self { shared, table, key: key.clone(), id: saved.holder, settings, tenure })
         };
         table.subscribers.lock().actions.iter().filter_map(push).collect()
     }
@@ -117,9 +121,10 @@ impl Push {
         self.settings.route
     }
 
-    /// Whether it has not been stopped, nor its table dropped.
+    /// Whether it has not been stopped, nor its table dropped, nor left to another leader.
     pub fn exists(&self) -> bool {
-        self.table.subscribers.lock().actions.get(&self.key).is_some_and(|s| s.holder == self.id)
+        let holder = self.table.subscribers.lock().actions.get(&self.key).map(|saved| saved.holder);
+        holder == Some(self.id) && self.tenure.is_some() && self.tenure == self.table.home.tenure()
     }
 
     /// Ends it, and fails, if its user may no longer read its table.

@@ -75,7 +75,7 @@ impl Reading {
         let step_bytes = if selector.is_filtered() { FILTERED_STEP_BYTES } else { STEP_BYTES };
         // A view's times need not be its source's.
         let wanted = if table.source().is_some() { Times::ALL } else { selector.wanted };
-        let store = shared.store.clone().filter(|_| table.mirror.is_none());
+        let store = table.root().home.store().cloned().filter(|_| table.mirror.is_none());
         let cursor = Cursor::new(table.root().clone(), store, unread, wanted, step_bytes);
         let (subject, schema, shape) =
             (table.subject.clone(), selector.schema.clone(), table.shape());

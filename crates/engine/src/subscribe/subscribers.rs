@@ -126,6 +126,13 @@ impl Subscribers {
         keys.map(|key| (key.clone(), self.actions.get(&key).cloned()))
     }
 
+    /// Takes in a position that has been committed.
+    pub(crate) fn replay(&mut self, key: ActionKey, saved: Option<Saved>) {
+        self.unsaved.remove(&key);
+        self.actions.remove(&key);
+        self.actions.extend(saved.map(|saved| (key, saved)));
+    }
+
     /// Checks that a subscriber may begin, or come back, and returns its saved position.
     pub(super) fn admit(
         &self,
@@ -174,9 +181,24 @@ impl Subscribers {
         self.live.remove(&subscriber).inspect(|live| drop(live.ended.set(why.clone())))
     }
 
+    fn end_if(&mut self, why: &Error, ends: impl Fn(&Live) -> bool) {
+        let ended = self.live.extract_if(|_, live| ends(live));
+        ended.for_each(|(_, live)| drop(live.ended.set(why.clone())));
+    }
+
     pub(crate) fn end_all(&mut self, why: &Error) {
-        self.live.drain().for_each(|(_, live)| drop(live.ended.set(why.clone())));
+        self.end_if(why, |_| true);
         *self = Self::default();
+    }
+
+    pub(crate) fn end_saved(&mut self, why: &Error) {
+        self.end_if(why, |live| live.key.is_some());
+    }
+
+    /// Ends the clients that have been sent all before `end`.
+    pub(crate) fn end_waiting(&mut self, end: Offset, why: &Error) {
+        let is_link = |live: &Live| live.is_link.load(Ordering::Relaxed);
+        self.end_if(why, |live| live.sent.load(Ordering::Relaxed) >= end && !is_link(live));
     }
 
     /// Moves a position on behalf of its holder. Returns whether it moved.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tabletide_access::{Permit, Right};
 use tabletide_model::{
-    Bundle, Error, Identity, Offset, Report, Result, Subscribe, Subscribed, error,
+    Bundle, Code, Error, Identity, Offset, Report, Result, Subscribe, Subscribed, error,
 };
 use tokio::sync::MutexGuard;
 
@@ -13,6 +13,7 @@ use super::follower::Follower;
 use super::lane::{Ear, Lane};
 use super::{Delivery, Interest, Reading};
 use crate::Session;
+use crate::home::save_positions;
 
 /// What happens next in a subscription.
 pub enum Event {
@@ -68,9 +69,10 @@ impl Session {
     /// Begins a subscription to one table. A new position is saved before this returns.
     pub async fn subscribe(&self, request: Subscribe) -> Result<(Subscription, Subscribed)> {
         self.check(Right::Subscribe, &request.subject)?;
-        let table = self.find(&request.subject).map_err(|error| match request.resume {
-            Some(_) => error!(TableChanged, "{} was dropped", request.subject),
-            None => error,
+        let found = self.catch_up_on(&request.subject).await;
+        let table = found.and_then(|()| self.find(&request.subject)).map_err(|error| {
+            let was_there = request.resume.is_some() && error.code() == Code::NoSuchTable;
+            if was_there { error!(TableChanged, "{} was dropped", request.subject) } else { error }
         })?;
         let permit = self.permit_to_read(&table)?;
         let (lane, opened) = Lane::open(self, &table, &request).await?;
@@ -159,7 +161,7 @@ impl Handle {
         ears.iter().for_each(Ear::leave);
         let saved = ears.iter().map(Ear::tether).filter(|tether| tether.live.key.is_some());
         let tables: Vec<_> = saved.map(|tether| tether.table.clone()).collect();
-        if tables.is_empty() { Ok(()) } else { ears[0].tether().shared.queue.save(tables).await }
+        save_positions(tables).await
     }
 
     /// Holds back the answer to an unsubscribe, so that a door can first drop the rows that are on

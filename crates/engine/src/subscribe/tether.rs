@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, SetOnce};
 use super::subscribers::Live;
 use super::{ActionKey, Saved};
 use crate::engine::Shared;
+use crate::home::save_positions;
 use crate::table::Table;
 
 #[derive(Clone)]
@@ -72,6 +73,7 @@ impl Tether {
         peer: &Arc<str>,
     ) -> Result<(Tied, Position, Option<Range<Offset>>)> {
         let (mut subscribers, subscriber) = (table.subscribers.lock(), request.subscriber);
+        key.iter().try_for_each(|_| table.home.check_leads())?;
         let is_push = key.as_ref().is_some_and(|key| key.receiver.is_some());
         let returning = request.resume.is_some() || is_push;
         let saved = subscribers.admit(table, key.as_ref(), subscriber, returning)?;
@@ -81,7 +83,7 @@ impl Tether {
         if let Some(key) = key.clone().filter(|_| request.resume.is_none()) {
             let push = subscribers.actions.get(&key).and_then(|saved| saved.push.clone());
             subscribers.save(key, Saved { position: start, holder: subscriber, held: true, push });
-            shared.queue.save_later(table.clone());
+            table.home.queue.save_later(table.clone());
         }
         let (peer, ended, carrying) = (peer.clone(), SetOnce::new(), Mutex::new(()));
         let (sent, wants_more, is_link) = (offset.into(), false.into(), false.into());
@@ -95,7 +97,7 @@ impl Tether {
     /// Waits until its position, if it has one, is logged.
     pub(crate) async fn confirm(&self) -> Result<()> {
         let Some(key) = &self.live.key else { return Ok(()) };
-        let saved = self.shared.queue.save(vec![self.table.clone()]).await;
+        let saved = save_positions(vec![self.table.clone()]).await;
         if saved.is_err() && self.first_use {
             // Or an action that nobody was given would stand in the way of trims.
             let _ = self.table.subscribers.lock().unsubscribe(&self.table, Some(key.clone()), true);
@@ -123,7 +125,7 @@ impl Tether {
             && subscribers.advance(&self.table, key, self.live.subscriber, offset)
             && was_saved
         {
-            self.shared.queue.save_later(self.table.clone());
+            self.table.home.queue.save_later(self.table.clone());
         }
     }
 

@@ -1,18 +1,22 @@
 //! The state of all views over durable tables, as of one cycle. It is one file, so that a view and
 //! those built on it always come back in step.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use tabletide_log::Store;
 use tabletide_model::{Position, Result, TableId};
 
 use crate::catalog::Catalog;
-use crate::table::Pin;
+use crate::engine::Shared;
+use crate::home::Home;
+use crate::table::{Pin, Table};
 
 pub(crate) const FILE: &str = "views";
 
 /// Part of the stored format.
 #[derive(Serialize, Deserialize)]
-pub(super) struct SavedView {
+pub(crate) struct SavedView {
     pub(super) view: TableId,
     /// Each table that it reads, and the next row to take in.
     pub(super) positions: Vec<(TableId, Position)>,
@@ -28,15 +32,33 @@ pub(crate) struct Restored {
 }
 
 impl Restored {
-    /// To be called before the log is told of any trim.
-    pub(crate) fn read(store: &Store, catalog: &Catalog) -> Result<Self> {
-        let views: Vec<SavedView> = store.read_beside(FILE)?.unwrap_or_default();
+    /// To be called before any log is told of a trim.
+    pub(crate) fn read(shared: &Shared) -> Result<Self> {
+        let views = shared.home.store().map(|store| store.read_beside(FILE)).transpose()?;
+        Ok(Self::new(views.flatten().unwrap_or_default(), &shared.catalog))
+    }
+
+    /// For a view that has just been made on another node, and begins with the rows that there are.
+    pub(crate) fn at_start(catalog: &Catalog, home: &Home) -> Self {
+        let pin = |table: &Arc<Table>| {
+            let mut retained = table.retained.lock();
+            let start = retained.offsets.start;
+            Pin::new(table, &mut retained, start)
+        };
+        Self { views: Vec::new(), _pins: catalog.of(home).iter().map(pin).collect() }
+    }
+
+    pub(crate) fn take_views(&mut self) -> Vec<SavedView> {
+        std::mem::take(&mut self.views)
+    }
+
+    pub(crate) fn new(views: Vec<SavedView>, catalog: &Catalog) -> Self {
         let pin = |(id, position): &(TableId, Position)| {
             let table = catalog.get(*id).filter(|table| table.durable)?;
             Some(Pin::new(&table, &mut table.retained.lock(), position.offset))
         };
         let _pins = views.iter().flat_map(|view| &view.positions).filter_map(pin).collect();
-        Ok(Self { views, _pins })
+        Self { views, _pins }
     }
 }
 

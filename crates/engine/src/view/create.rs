@@ -149,28 +149,24 @@ pub(super) async fn create(
         plan(shared, &|source| session.find_to_read(source), &text, &[])?;
     let deepest = read.iter().map(|(table, _)| depth(shared, table, &mut HashMap::default())).max();
     ensure!(deepest < Some(DEPTH), Limit, "views may be built on views {DEPTH} deep");
-    let state = |(table, width): &Read| SourceState {
-        subject: table.subject.clone(),
-        width: *width,
-        start: table.offsets().start,
-    };
+    let home = read.first().map_or(&shared.home, |(table, _)| &table.home).clone();
+    ensure!(
+        read.iter().all(|(table, _)| table.home.group == home.group),
+        Invalid,
+        "a view's tables must all be in one Raft group, or in none"
+    );
+    session.check_welcome(&subject, home.group.is_some())?;
+    home.check_leads()?;
     let (shape, mapped) = match &work {
         Work::Map(_) => (read[0].0.shape(), true),
         Work::Machine(shape, _) => (*shape, false),
     };
     let definition =
         define(schema, &key, read.first().map(|(table, _)| table.definition()).as_deref());
-    let lasts = shared.store.is_some()
+    let definition = Definition { raft_group: home.group, ..definition };
+    let lasts = home.store().is_some()
         && shape != Shape::Blink
         && read.iter().all(|(table, _)| table.lasts());
-    let how = Derivation {
-        sql: Some(text),
-        sources: read.iter().map(state).collect(),
-        key,
-        shape,
-        mapped,
-        lasts,
-    };
 
     let (making, first) = (session.clone(), read.first().cloned());
     let (map, machine) = match work {
@@ -180,18 +176,25 @@ pub(super) async fn create(
     let make = move |committer: &mut Committer| {
         let gone = read.iter().find(|(table, _)| table.retained.lock().dropped);
         gone.map_or(Ok(()), |(table, _)| Err(table.dropped()))?;
+        let state = |(table, width): &Read| SourceState {
+            subject: table.subject.clone(),
+            width: *width,
+            start: table.offsets().start,
+        };
+        let sources = read.iter().map(state).collect();
+        let how = Derivation { sql: Some(text), sources, key, shape, mapped, lasts };
         let state = TableState { derivation: Some(how), ..making.new_table(&subject, definition)? };
         // Nobody may find it before it can be read.
         committer.log(&[Note::Create(Box::new(state.clone()))])?;
         let table = making.shared.catalog.build(state);
         map.zip(first).map_or(Ok(()), |(map, source)| attach(&table, source, map))?;
         let running =
-            machine.map(|machine| Running::start(&making.shared, &table, machine, None, true));
+            machine.map(|machine| Running::start(&making.shared, &table, machine, None));
         let running = running.transpose().inspect_err(|error| fail(&table, error));
-        making.list(&table);
+        making.shared.list(&table);
         Ok((table, running.ok().flatten()))
     };
-    shared.queue.run(make).await
+    home.queue.run(make).await
 }
 
 fn attach(table: &Table, (source, width): Read, map: Box<dyn super::Map>) -> Result<()> {
@@ -205,6 +208,12 @@ fn attach(table: &Table, (source, width): Read, map: Box<dyn super::Map>) -> Res
 }
 
 pub(super) fn fail(table: &Table, cause: &Error) {
+    if table.retained.lock().dropped {
+        return;
+    }
+    if cause.code() == Code::Damaged {
+        table.home.note_damage();
+    }
     let is_own =
         cause.code() == Code::Failed && cause.message().starts_with(&format!("{} ", table.subject));
     let failure = if is_own { cause.clone() } else { table.failed(cause) };
@@ -213,15 +222,19 @@ pub(super) fn fail(table: &Table, cause: &Error) {
 }
 
 /// On the driver's thread. A view that cannot be taken up fails, and the others go on.
-pub(super) fn restore(shared: &Shared, mut restored: Restored) -> Vec<Running> {
-    let (mut views, mut depths) = (shared.catalog.all(), HashMap::default());
-    views.retain(|table| table.derived.is_some());
+pub(super) fn restore(
+    shared: &Shared,
+    mut views: Vec<Arc<Table>>,
+    mut restored: Restored,
+) -> Vec<Running> {
+    let mut depths = HashMap::default();
     views.sort_by_cached_key(|table| depth(shared, table, &mut depths));
     let mut saved: HashMap<_, _> = restored.views.drain(..).map(|view| (view.view, view)).collect();
     let take_up = |table: &Arc<Table>| {
-        take_up(shared, table, saved.remove(&table.id))
-            .inspect_err(|error| fail(table, error))
-            .ok()?
+        let running = take_up(shared, table, saved.remove(&table.id));
+        let running = running.inspect_err(|error| fail(table, error));
+        table.derived.iter().for_each(|derived| _ = derived.awaits_plan.send_replace(false));
+        running.ok()?
     };
     views.iter().filter_map(take_up).collect()
 }
@@ -243,6 +256,6 @@ fn take_up(
     ensure!(same, Schema, "this version plans it otherwise; drop it and create it again");
     match planned.work {
         Work::Map(map) => attach(table, read.swap_remove(0), map).map(|()| None),
-        Work::Machine(_, machine) => Running::start(shared, table, machine, saved, false).map(Some),
+        Work::Machine(_, machine) => Running::start(shared, table, machine, saved).map(Some),
     }
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tabletide_model::{Error, Offset, Result, RowStore, Schema, Shape, Subject, ViewInfo, error};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::Map;
 use super::feed::Contents;
@@ -56,6 +56,8 @@ pub(crate) struct Derived {
     /// Each table that its machine reads, and the offset up to which that has been taken in.
     pub(super) progress: Mutex<Vec<(Arc<Table>, Option<Offset>)>>,
     pub(super) progressed: Notify,
+    /// Whether another node has made it, and it has yet to be planned here.
+    pub(super) awaits_plan: watch::Sender<bool>,
 }
 
 impl Derivation {
@@ -77,7 +79,16 @@ impl Derived {
             late_rows,
             progress,
             progressed,
+            awaits_plan: watch::Sender::new(false),
         }
+    }
+
+    pub(crate) fn expect_plan(&self) {
+        self.awaits_plan.send_replace(true);
+    }
+
+    pub(super) async fn planned(&self) {
+        let _ = self.awaits_plan.subscribe().wait_for(|awaits| !awaits).await;
     }
 
     pub(crate) fn has_ids(&self) -> bool {
@@ -159,7 +170,8 @@ impl Table {
             // One that has just ended may still have rows for its subscribers.
             return Ok(());
         }
-        if self.derived.is_some() {
+        if let Some(derived) = &self.derived {
+            derived.planned().await;
             self.root().level_after(&mut Vec::new()).await?;
         }
         self.check_sound()

@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+use futures::executor::block_on;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tabletide_model::{Result, Subject, error};
@@ -18,6 +19,7 @@ use super::{Planner, create};
 use crate::Session;
 use crate::committer::stopping;
 use crate::engine::Shared;
+use crate::home::Home;
 use crate::table::Table;
 
 /// Planning recurses, as deep as the limits on SQL let it.
@@ -29,6 +31,10 @@ const CHECKPOINT_SHARE: u32 = 20;
 pub(super) enum Command {
     Create(Session, Subject, String, oneshot::Sender<Result<Arc<Table>>>),
     Checkpoint(oneshot::Sender<Result<()>>),
+    /// Views that another node has made.
+    TakeUp(Vec<Arc<Table>>, Restored),
+    /// The state of a group's views.
+    Export(Option<u32>, oneshot::Sender<Result<Restored>>),
 }
 
 pub(crate) struct Views {
@@ -57,12 +63,43 @@ impl Views {
 
     /// Takes up the views that the catalog has. It returns before they have caught up.
     pub(crate) fn restore(shared: &Arc<Shared>, restored: Restored) -> Result<()> {
-        if shared.catalog.all().iter().any(|table| table.derived.is_some()) {
-            let (ready, is_ready) = std::sync::mpsc::channel::<()>();
-            *shared.views.state.lock() = start(shared, Some((restored, ready)))?;
-            let _ = is_ready.recv();
+        let mut views = shared.catalog.all();
+        views.retain(|table| table.derived.is_some());
+        views.iter().flat_map(|view| &view.derived).for_each(|derived| derived.expect_plan());
+        if !views.is_empty() {
+            Self::tell(shared, Command::TakeUp(views.clone(), restored))?;
         }
+        views.iter().flat_map(|view| &view.derived).for_each(|view| block_on(view.planned()));
         Ok(())
+    }
+
+    /// As [`restore`](Self::restore), but does not wait.
+    pub(crate) fn take_up(shared: &Arc<Shared>, views: Vec<Arc<Table>>, restored: Restored) {
+        if !views.is_empty() {
+            let _ = Self::tell(shared, Command::TakeUp(views, restored));
+        }
+    }
+
+    /// The state of a home's views, no older than their sources are now.
+    pub(crate) async fn export(shared: &Arc<Shared>, home: &Home) -> Result<Restored> {
+        let mut views = shared.catalog.of(home);
+        views.retain(|table| table.derived.is_some());
+        if views.is_empty() {
+            return Ok(Restored::default());
+        }
+        for view in &views {
+            let _ = view.level().await;
+        }
+        Self::ask(shared, |reply| Command::Export(home.group, reply)).await
+    }
+
+    fn tell(shared: &Arc<Shared>, command: Command) -> Result<()> {
+        let mut state = shared.views.state.lock();
+        if let State::Unstarted = *state {
+            *state = start(shared)?;
+        }
+        let State::Running(commands, _) = &*state else { return Err(stopping()) };
+        commands.send(command).map_err(|_| stopping())
     }
 
     pub(super) async fn ask<T>(
@@ -70,17 +107,7 @@ impl Views {
         command: impl FnOnce(oneshot::Sender<Result<T>>) -> Command,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        {
-            let mut state = shared.views.state.lock();
-            if let State::Unstarted = *state {
-                *state = start(shared, None)?;
-            }
-            if let State::Running(commands, _) = &*state {
-                let _ = commands.send(command(reply));
-            } else {
-                return Err(stopping());
-            }
-        }
+        Self::tell(shared, command(reply))?;
         answer.await.unwrap_or_else(|_| Err(stopping()))
     }
 
@@ -94,10 +121,7 @@ impl Views {
     }
 }
 
-fn start(
-    shared: &Arc<Shared>,
-    restored: Option<(Restored, std::sync::mpsc::Sender<()>)>,
-) -> Result<State> {
+fn start(shared: &Arc<Shared>) -> Result<State> {
     let (commands, received) = mpsc::unbounded_channel();
     let mut driver = Driver {
         shared: shared.clone(),
@@ -107,12 +131,8 @@ fn start(
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let thread = runtime.and_then(|runtime| {
-        thread::Builder::new().name("views".into()).stack_size(STACK_BYTES).spawn(move || {
-            if let Some((restored, _ready)) = restored {
-                driver.running = create::restore(&driver.shared, restored);
-            }
-            runtime.block_on(driver.run(received));
-        })
+        let builder = thread::Builder::new().name("views".into()).stack_size(STACK_BYTES);
+        builder.spawn(move || runtime.block_on(driver.run(received)))
     });
     Ok(State::Running(
         commands,
@@ -146,6 +166,14 @@ impl Driver {
                         table
                     }));
                     continue;
+                }
+                Some(Some(Command::TakeUp(views, restored))) => {
+                    self.running.extend(create::restore(&self.shared, views, restored));
+                    continue;
+                }
+                Some(Some(Command::Export(group, reply))) => {
+                    let views = self.save(|view| view.home.group == group);
+                    let _ = reply.send(views.map(|all| Restored::new(all, &self.shared.catalog)));
                 }
                 Some(Some(Command::Checkpoint(reply))) => drop(reply.send(self.checkpoint())),
                 Some(None) => return self.due.map_or((), |_| self.checkpoint_or_warn()),
@@ -197,12 +225,11 @@ impl Driver {
         }
     }
 
-    fn checkpoint(&mut self) -> Result<()> {
-        let (Some(store), began) = (&self.shared.store, Instant::now()) else { return Ok(()) };
-        self.due = Some(began + self.pause);
-        let lasting = self.running.iter_mut().filter(|running| running.table.lasts());
-        let mut views = lasting.map(Running::save).collect::<Result<Vec<_>>>()?;
-        for table in self.shared.catalog.all().iter().filter(|table| table.lasts()) {
+    fn save(&mut self, is_wanted: impl Fn(&Table) -> bool) -> Result<Vec<SavedView>> {
+        let is_wanted = |table: &Table| table.lasts() && is_wanted(table);
+        let running = self.running.iter_mut().filter(|running| is_wanted(&running.table));
+        let mut views = running.map(Running::save).collect::<Result<Vec<_>>>()?;
+        for table in self.shared.catalog.all().iter().filter(|table| is_wanted(table)) {
             let failure = table.retained.lock().failure.clone();
             views.extend(failure.map(|why| SavedView {
                 view: table.id,
@@ -210,7 +237,14 @@ impl Driver {
                 state: Err(why),
             }));
         }
-        checkpoint::write(store, &views)?;
+        Ok(views)
+    }
+
+    fn checkpoint(&mut self) -> Result<()> {
+        let (store, began) = (self.shared.home.store().cloned(), Instant::now());
+        let Some(store) = store else { return Ok(()) };
+        self.due = Some(began + self.pause);
+        checkpoint::write(&store, &self.save(|_| true)?)?;
         self.running.iter_mut().flat_map(|running| &mut running.inlets).for_each(Inlet::unpin);
         (self.due, self.pause) =
             (None, CHECKPOINT_INTERVAL.max(CHECKPOINT_SHARE * began.elapsed()));

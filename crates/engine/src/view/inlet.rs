@@ -9,7 +9,6 @@ use tabletide_model::{Change, Kind, Nanos, Offset, Result, Shape, Times, error};
 use super::{Input, Tap};
 use crate::Picks;
 use crate::chunk::Chunk;
-use crate::engine::Shared;
 use crate::picks::Part;
 use crate::subscribe::{Cursor, Step};
 use crate::table::{Pin, Table};
@@ -39,7 +38,6 @@ enum Way {
 impl Inlet {
     /// Starts at `from` for a machine that was restored, and otherwise with all the source has.
     pub(super) fn open(
-        shared: &Shared,
         source: &Arc<Table>,
         width: usize,
         from: Option<Offset>,
@@ -51,8 +49,8 @@ impl Inlet {
             let next = from.unwrap_or(retained.offsets.start);
             let pin = Pin::new(root, &mut retained, next);
             drop(retained);
-            let mut cursor =
-                Cursor::new(root.clone(), shared.store.clone(), next..next, Times::ALL, STEP_BYTES);
+            let store = root.home.store().cloned();
+            let mut cursor = Cursor::new(root.clone(), store, next..next, Times::ALL, STEP_BYTES);
             cursor.pinned = true;
             (Way::Log(cursor.into(), pin), next)
         } else {

@@ -17,7 +17,7 @@ mod share;
 mod tap;
 
 pub(crate) use at_rest::change_positions;
-pub(crate) use checkpoint::{FILE as CHECKPOINT, Restored};
+pub(crate) use checkpoint::{FILE as CHECKPOINT, Restored, SavedView};
 pub(crate) use derived::{Derivation, Derived, Mapped};
 pub(crate) use driver::Views;
 pub use plan::{Input, Machine, Map, Planned, Planner, Source, Work};

@@ -28,13 +28,11 @@ pub(super) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 impl Running {
-    /// `is_new` says that it has just been made, and not found at a start.
     pub(super) fn start(
         shared: &Shared,
         table: &Arc<Table>,
         mut machine: Box<dyn Machine>,
         saved: Option<SavedView>,
-        is_new: bool,
     ) -> Result<Self> {
         let how = &table.derived.as_ref().expect("it is a view").how;
         let mut inlets = Vec::new();
@@ -46,12 +44,11 @@ impl Running {
             let root = source.root();
             let same = from.is_none_or(|from| !root.durable || from.identity == root.identity);
             ensure!(same, Damaged, "{subject} has lost rows; drop the view and create it again");
-            let inlet = Inlet::open(shared, &source, state.width, from.map(|from| from.offset))?;
+            let has_first = root.durable && root.retained.lock().floor() <= state.start;
+            let next = from.map(|from| from.offset).or(has_first.then_some(state.start));
+            let inlet = Inlet::open(&source, state.width, next)?;
             ensure!(
-                is_new
-                    || from.is_some()
-                    || !(how.lasts && root.durable)
-                    || inlet.next == state.start,
+                next.is_some() || !(how.lasts && root.durable),
                 Damaged,
                 "its checkpoint is missing or damaged, and {subject} has been trimmed since it was \
                  made; restore a backup, or drop it and create it again"

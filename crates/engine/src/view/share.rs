@@ -38,10 +38,10 @@ impl Session {
             let state =
                 TableState { derivation: Some(how), ..session.new_table(&subject, definition)? };
             let table = session.shared.catalog.build(state);
-            session.list(&table);
+            session.shared.list(&table);
             Ok(Share { session, table })
         };
-        self.shared.queue.run(make).await
+        self.shared.home.queue.run(make).await
     }
 }
 

@@ -1,6 +1,8 @@
 //! The log's one writer: commits groups of records.
 
 mod hold;
+mod arrivals;
+mod entries;
 mod roll;
 
 use std::io;
@@ -11,10 +13,12 @@ use foldhash::HashMap;
 use tabletide_model::{Error, Outcome, Result, TableId};
 
 pub use self::hold::Held;
+use self::arrivals::Arrivals;
+pub(crate) use self::entries::{Ledger, Unapplied};
 pub(crate) use self::roll::{begin_segment, save_checkpoint};
 use crate::disk::{BLOCK, File, is_full};
-use crate::index::{self, Run};
-use crate::record::{Header, Kind, Rows, Staged};
+use crate::index::Run;
+use crate::record::{Header, Kind, Placed, Rows, Staged};
 use crate::segment::{Label, SegmentId, wrap};
 use crate::store::Store;
 
@@ -44,14 +48,16 @@ pub struct Log {
     /// Where the segment's first rows and notes begin.
     opened: u64,
     labelled: u64,
-    next_index: u64,
     runs: HashMap<TableId, Run>,
     group: Option<Group>,
     has_reserve: bool,
     /// Whether bytes that were never committed may lie beyond the end.
     needs_repair: bool,
-    /// A segment that may exist although beginning it failed.
-    stray: Option<SegmentId>,
+    /// Segments that may exist, and must not.
+    strays: Vec<SegmentId>,
+    /// If it is replicated.
+    pub(crate) ledger: Ledger,
+    arrivals: Option<Arrivals>,
 }
 
 /// The publishes that have been added since the last commit.
@@ -59,7 +65,7 @@ struct Group {
     /// What was staged before them, to go back to.
     committed: (u64, Vec<u8>),
     synced: u64,
-    placed: Vec<(Range<u64>, Header)>,
+    placed: Vec<Placed>,
     failure: Option<Failure>,
 }
 
@@ -69,19 +75,24 @@ enum Failure {
     Writing(io::Error),
 }
 
+/// The part of a block that is in use, if a segment's records stop at `end`.
+fn last_block(file: &dyn File, segment: SegmentId, end: u64) -> io::Result<Staged> {
+    let mut staged = Staged::new(segment.salt, end - end % BLOCK as u64);
+    let used = (end - staged.at) as usize;
+    file.read(staged.at, used, &mut staged.bytes)?;
+    staged.bytes.resize(used, 0);
+    Ok(staged)
+}
+
 impl Log {
     /// Goes on writing a segment whose rows and notes lie at `records`.
     pub(crate) fn resume(
         store: Arc<Store>,
         segment: SegmentId,
         records: Range<u64>,
-        next_index: u64,
     ) -> io::Result<Self> {
         let file = store.disk.open(&segment.to_string(), true)?;
-        let mut staged = Staged::new(segment.salt, records.end - records.end % BLOCK as u64);
-        let used = (records.end - staged.at) as usize;
-        file.read(staged.at, used, &mut staged.bytes)?;
-        staged.bytes.resize(used, 0);
+        let staged = last_block(&*file, segment, records.end)?;
         Ok(Self {
             store,
             segment,
@@ -90,12 +101,13 @@ impl Log {
             zeroed: 0,
             opened: records.start,
             labelled: records.start,
-            next_index,
             runs: HashMap::default(),
             group: None,
             has_reserve: false,
             needs_repair: false,
-            stray: None,
+            strays: Vec::new(),
+            ledger: Ledger::default(),
+            arrivals: None,
         })
     }
 
@@ -106,15 +118,11 @@ impl Log {
 
     /// Adds a publish to the group that the next [`commit`](Self::commit) syncs. The disk may start
     /// on it at once; any failure is reported by the commit.
-    pub fn add(&mut self, Rows { stamp, batch, column_starts }: &Rows) {
+    pub fn add(&mut self, rows: &Rows) {
         let mut group = self.group.take().unwrap_or_else(|| self.begin_group(true));
         if group.failure.is_none() {
-            let run = self.runs.entry(stamp.table).or_default();
-            let kind = Kind::Rows(stamp.clone(), (batch.rows() > 0).then(|| run.head(batch)));
-            let index = self.next_index + group.placed.len() as u64;
-            let header =
-                Header::with_columns(kind, index, group.synced, batch.body(), column_starts);
-            group.placed.push((self.staged.push(&header, batch.body()), header));
+            let run = self.runs.entry(rows.stamp.table).or_default();
+            group.placed.push(self.staged.push_rows(rows, run, group.synced));
             group.failure = self.write_piece().err().map(Failure::Writing);
         }
         self.group = Some(group);
@@ -143,42 +151,56 @@ impl Log {
     /// may be in the log all the same.
     pub fn commit(&mut self, notes: &[Vec<u8>]) -> Result<()> {
         let has_rows = self.group.is_some();
-        let Group { committed, synced, placed, failure } =
-            self.group.take().unwrap_or_else(|| self.begin_group(false));
-        let first_note = self.next_index + placed.len() as u64;
-        let failure = failure
-            .or_else(|| self.finish_group(notes, first_note, synced).err().map(Failure::Writing));
-        match failure {
-            None => {}
-            Some(Failure::Preparing(error)) => {
-                return Err(self.error(&error).with_outcome(Outcome::NotWritten));
-            }
-            Some(Failure::Writing(error)) => {
-                (self.staged.at, self.staged.bytes) = committed;
-                let had_reserve = self.has_reserve;
-                let outcome = self.abandon(&error);
-                if !has_rows && had_reserve && !self.has_reserve {
-                    return self.commit(notes);
-                }
-                return Err(self.error(&error).with_outcome(outcome));
-            }
-        }
-        self.next_index = first_note + notes.len() as u64;
-        self.staged.pass_whole_blocks();
-        let mut contents = self.store.contents.lock();
-        for (place, header) in placed {
-            if let Kind::Rows(stamp, Some(head)) = &header.kind {
-                let stored = contents.tables.entry(stamp.table).or_default();
-                index::add(&mut stored.spans, self.segment, stamp, head, place);
-            }
-        }
+        let placed = self.with_reserve(has_rows, |log| {
+            notes.iter().for_each(|note| log.add_record(Kind::Note, note));
+            log.sync_group()
+        })?;
+        self.store.show(self.segment, placed);
         Ok(())
     }
 
-    fn finish_group(&mut self, notes: &[Vec<u8>], first_index: u64, synced: u64) -> io::Result<()> {
-        for (note, index) in notes.iter().zip(first_index..) {
-            self.staged.push(&Header::new(Kind::Note, index, synced, note), note);
+    /// If a group without rows finds the disk full, it is written again in the reserve's space.
+    fn with_reserve<T>(
+        &mut self,
+        has_rows: bool,
+        write: impl Fn(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let had_reserve = self.has_reserve;
+        match write(self) {
+            Err(_) if !has_rows && had_reserve && !self.has_reserve => write(self),
+            other => other,
         }
+    }
+
+    fn add_record(&mut self, kind: Kind, body: &[u8]) {
+        let group = self.group.take().unwrap_or_else(|| self.begin_group(false));
+        if group.failure.is_none() {
+            self.staged.push(&Header::new(kind, group.synced, body), body);
+        }
+        self.group = Some(group);
+    }
+
+    /// Returns the group's publishes, which readers cannot yet find.
+    fn sync_group(&mut self) -> Result<Vec<Placed>> {
+        let Group { committed, synced, placed, failure } =
+            self.group.take().unwrap_or_else(|| self.begin_group(false));
+        match failure.or_else(|| self.write_group(synced).err().map(Failure::Writing)) {
+            None => {
+                self.staged.pass_whole_blocks();
+                Ok(placed)
+            }
+            Some(Failure::Preparing(error)) => {
+                Err(self.error(&error).with_outcome(Outcome::NotWritten))
+            }
+            Some(Failure::Writing(error)) => {
+                (self.staged.at, self.staged.bytes) = committed;
+                let outcome = self.abandon(&error);
+                Err(self.error(&error).with_outcome(outcome))
+            }
+        }
+    }
+
+    fn write_group(&mut self, synced: u64) -> io::Result<()> {
         match self.staged.end() - synced > SMALL_GROUP_BYTES {
             true => self.file.write(self.staged.at, &self.staged.bytes)?,
             false => self.write_small_group()?,
@@ -218,14 +240,14 @@ impl Log {
         if !self.needs_repair {
             return Ok(());
         }
-        if let Some(stray) = self.stray {
+        for stray in &self.strays {
             self.store.disk.remove_if_there(&stray.to_string())?;
             self.store.disk.sync()?;
         }
         self.file.truncate(self.staged.end())?;
         self.file.write(self.staged.at, &self.staged.bytes)?;
         self.file.sync()?;
-        (self.needs_repair, self.stray, self.zeroed) = (false, None, 0);
+        (self.needs_repair, self.strays, self.zeroed) = (false, Vec::new(), 0);
         Ok(())
     }
 
@@ -249,18 +271,23 @@ impl Log {
 
     /// Whether commits have come since [`rest`](Self::rest) was last called.
     pub fn wants_rest(&self) -> bool {
-        self.labelled < self.staged.end()
+        self.labelled < self.staged.end() || self.ledger.is_unwritten()
     }
 
     /// For when commits pause: records that the last of them were synced, so that damage to them
     /// cannot pass for a torn write.
     pub fn rest(&mut self) {
-        self.labelled = self.staged.end();
+        self.write_applied();
         self.staged.bytes.shrink_to(4 * ZEROS_BYTES as usize);
-        let label = wrap(&Label { salt: self.segment.salt, synced: self.labelled });
-        if let Err(error) = self.file.write(0, &label).and_then(|()| self.file.sync()) {
+        if let Err(error) = self.label(self.staged.end()) {
             self.abandon(&error);
         }
+    }
+
+    fn label(&mut self, synced: u64) -> io::Result<()> {
+        self.labelled = synced;
+        self.file.write(0, &wrap(&Label { salt: self.segment.salt, synced }))?;
+        self.file.sync()
     }
 
     fn error(&self, error: &io::Error) -> Error {
