@@ -384,13 +384,20 @@ class Client(Closing):
         return Handling(self, native, handler, on_gap, batch_size, throttle)
 
     def unsubscribe(
-        self, table: str, action: str | None = None, remove_offset: bool = True
+        self,
+        table: str,
+        action: str | None = None,
+        remove_offset: bool = True,
+        raft_group: int | None = None,
     ) -> None:
         """Ends the subscription with this action, wherever it is, or this client's that have none.
 
         `table` may be a pattern, and `action` a group. Rows that wait are dropped, and no handler
         starts after this returns. `remove_offset` says whether the saved position is deleted.
+        With `raft_group`, it works only on that group's leader.
         """
+        if raft_group is not None:
+            self._inner.check_leader(table, raft_group)
         self._inner.unsubscribe(table, action, remove_offset)
 
     def unsubscribe_unnamed(self, table: str) -> None:
@@ -435,6 +442,7 @@ class Client(Closing):
         action: str | None = None,
         offset: Start = -1,
         into: str | None = None,
+        raft_group: int | None = None,
         filter: Filter | None = None,
         reset_offset: bool = False,
     ) -> str:
@@ -442,10 +450,12 @@ class Client(Closing):
 
         `server` is `HOST:PORT`, a name given with `serve --remote`, or empty for this one. The rows
         go into a table of the same name, or `into`. Each arrives once, through crashes of either.
+        With `raft_group`, `into` is in that group, and each new leader subscribes again.
         """
         options = {
             "action": action,
             "into": into,
+            "raft_group": raft_group,
             "offset": str(offset),
             "filter": _filters.to_native(filter),
             "reset_offset": reset_offset,
@@ -453,10 +463,27 @@ class Client(Closing):
         return self._inner.subscribe_table(server or "", table, options)
 
     def unsubscribe_table(
-        self, server: str | None, table: str, action: str | None = None, remove_offset: bool = True
+        self,
+        server: str | None,
+        table: str,
+        action: str | None = None,
+        remove_offset: bool = True,
+        raft_group: int | None = None,
     ) -> None:
-        """Ends that. Without `remove_offset`, subscribing again goes on from where it was."""
-        self._inner.unsubscribe_table(server or "", table, action, remove_offset)
+        """Ends that. Without `remove_offset`, subscribing again goes on from where it was.
+
+        If it was subscribed with a `raft_group`, give that here, on the group's leader. Without it,
+        only the present leader stops, and the next subscribes again.
+        """
+        self._inner.unsubscribe_table(server or "", table, action, remove_offset, raft_group)
+
+    def add_node(self, node: int, address: str) -> None:
+        """Makes a running node a member of the cluster, and waits until it has every group."""
+        self._inner.add_node(node, address)
+
+    def remove_node(self, node: int) -> None:
+        """Takes a node out of the cluster, whether it is running or not."""
+        self._inner.remove_node(node)
 
     def replay(
         self,

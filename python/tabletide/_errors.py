@@ -16,6 +16,8 @@ class Error(Exception):
     """The offsets that were lost or damaged, or that are valid."""
     rows: range | None = None
     """The caller's rows: the one that was refused, or those that were not acknowledged."""
+    leader: str | None = None
+    """The address of the node to ask instead."""
 
 
 class InvalidError(Error, ValueError):
@@ -113,14 +115,26 @@ class FailedError(Error):
     code = "failed"
 
 
+class NotLeaderError(Error):
+    """This node does not lead the Raft group, or no node does."""
+
+    code = "not_leader"
+
+
 _BY_CODE = {kind.code: kind for kind in Error.__subclasses__()}
 
 
 def from_native(
-    message: str, code: str, outcome: Outcome | None, offsets: range | None, rows: range | None
+    message: str,
+    code: str,
+    outcome: Outcome | None,
+    offsets: range | None,
+    rows: range | None,
+    leader: str | None = None,
 ) -> Error:
     error = _BY_CODE.get(code, Error)(message)
     error.code, error.outcome, error.offsets, error.rows = code, outcome, offsets, rows
+    error.leader = leader
     return error
 
 

@@ -1,14 +1,16 @@
 //! `tabletide demo`: a server on a temporary folder, a made-up feed, a view, and one subscriber.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use clap::Args;
-use tabletide_client::{Definition, Options, Retention, SubscribeOptions, Writer};
+use tabletide_client::{Client, Definition, Retention, SubscribeOptions, Writer};
 use tabletide_files::Format;
 use tabletide_model::convert::parse_duration;
-use tabletide_server::{Config, Server};
+use tabletide_server::{Config, Listener, NodeOptions, Server};
 
 use crate::deliveries::Deliveries;
 use crate::interrupt::Interrupt;
@@ -25,6 +27,7 @@ const BARS: &str = "create view bars as
 /// Made-up companies. The first is the one shown, and trades slowly enough to be read.
 const SYMBOLS: [&str; 8] = ["TIDE", "WAVE", "KELP", "REEF", "GULL", "DUNE", "COVE", "SURF"];
 const EXCHANGES: [&str; 3] = ["EAST", "WEST", "NORTH"];
+const FREE_PORT: &str = "127.0.0.1:0";
 const TICK: Duration = Duration::from_millis(10);
 const TRADES_A_TICK: usize = 10;
 
@@ -36,6 +39,24 @@ pub(crate) struct Demo {
     /// Stop after this long, such as 10s. Without it, Ctrl-C stops it
     #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
     duration: Option<Duration>,
+    /// Run three nodes, and replicate the feed on them. The others take free ports
+    #[arg(long)]
+    cluster: bool,
+}
+
+/// Starts a server on each port, as a cluster if there are several.
+fn start(folder: &Path, ports: Vec<Listener>) -> Result<Vec<Server>> {
+    let addresses = ports.iter().map(|port| port.address().to_string().parse());
+    let peers: BTreeMap<_, _> = (1..).zip(addresses.collect::<Result<Vec<_>, _>>()?).collect();
+    let start = |(node, port)| {
+        let alias = format!("node{node}");
+        let node = (peers.len() > 1).then(|| NodeOptions { node, peers: peers.clone() });
+        let config = Config::at(folder.join(&alias))?;
+        let server = Server::open(Config { alias, node, ..config })?;
+        server.serve(port)?;
+        Ok(server)
+    };
+    (1..).zip(ports).map(start).collect()
 }
 
 impl Demo {
@@ -43,13 +64,17 @@ impl Demo {
         crate::serve::prepare_process();
         let interrupt = Interrupt::watch()?;
         let folder = tempfile::Builder::new().prefix("tabletide-demo-").tempdir()?;
-        let server = Server::open(Config::at(folder.path())?)?;
-        let address = match &self.listen {
-            Some(address) => server.listen(address)?,
-            None => server.listen(DEFAULT_ADDRESS).or_else(|_| server.listen("127.0.0.1:0"))?,
+        let first = match &self.listen {
+            Some(address) => Listener::bind(address),
+            None => Listener::bind(DEFAULT_ADDRESS).or_else(|_| Listener::bind(FREE_PORT)),
         };
-        let client = server.client(Options::default())?;
+        let others = (0..if self.cluster { 2 } else { 0 }).map(|_| Listener::bind(FREE_PORT));
+        let ports = [first].into_iter().chain(others).collect::<Result<Vec<_>, _>>()?;
+        let addresses: Vec<_> = ports.iter().map(Listener::address).collect();
+        let _servers = start(folder.path(), ports)?;
+        let client = Client::connect(&addresses[0].to_string())?;
         let trades = Definition::parse(COLUMNS)?.filter_column("sym").time_column("ts");
+        let trades = Definition { raft_group: self.cluster.then_some(2), ..trades };
         client.create_table(
             "trades",
             trades.retention(Retention { rows: Some(5_000_000), ..Retention::default() }),
@@ -59,7 +84,7 @@ impl Demo {
         let mut shown = client.subscribe("bars", only_first)?;
         let options = OutputOptions { format: Some(Format::Table), ..OutputOptions::default() };
         let mut output = Deliveries::new(Sink::Stdout, &options, false);
-        introduce(address);
+        introduce(addresses[0], &addresses[1..]);
 
         let (mut market, began) = (Market::new(client.writer("trades")?), Instant::now());
         while !interrupt.has_come()
@@ -75,7 +100,7 @@ impl Demo {
     }
 }
 
-fn introduce(address: SocketAddr) {
+fn introduce(address: SocketAddr, others: &[SocketAddr]) {
     let own_path = std::env::args().next().unwrap_or("tabletide".into());
     let server = if address.to_string() == DEFAULT_ADDRESS {
         String::new()
@@ -85,6 +110,9 @@ fn introduce(address: SocketAddr) {
     say!(
         "Tabletide is listening on {address}, and a made-up feed is writing to the table `trades`."
     );
+    if let [second, third] = others {
+        say!("It is replicated on {second} and {third}. Any node will do for any command below.");
+    }
     say!("The server keeps a view of it up to date:");
     say!("");
     BARS.lines().for_each(|line| say!("  {line}"));

@@ -2,6 +2,7 @@
 
 mod backup;
 mod check;
+mod cluster;
 mod completions;
 mod copy;
 mod deliveries;
@@ -175,6 +176,9 @@ enum Request {
     SubscribeTable(upstream::SubscribeTable),
     /// Stop a table following another
     UnsubscribeTable(upstream::UnsubscribeTable),
+    /// Add a node to the cluster, or remove one
+    #[command(subcommand)]
+    Cluster(cluster::Cluster),
 }
 
 impl Command {
@@ -219,6 +223,7 @@ impl Request {
             Self::StopPublishTable(target) => target.stop(client),
             Self::SubscribeTable(command) => command.run(client),
             Self::UnsubscribeTable(command) => command.run(client),
+            Self::Cluster(command) => command.run(client),
         }
     }
 }

@@ -36,6 +36,11 @@ pub(crate) fn start(format: Format, level: Level) {
     // A library's own chatter could quote a request, with its password.
     let wanted =
         Targets::new().with_default(level.min(LevelFilter::WARN)).with_target("tabletide", level);
+    // It warns of each call to a node that is down, which the node's own lines say once.
+    let wanted = wanted.with_target(
+        "openraft",
+        if level > LevelFilter::INFO { LevelFilter::INFO } else { LevelFilter::OFF },
+    );
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_target(false)

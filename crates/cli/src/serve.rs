@@ -14,7 +14,7 @@ use signal_hook::iterator::Signals;
 use tabletide_server::{Listener, Server};
 
 use crate::settings::Settings;
-use crate::{Connection, DEFAULT_ADDRESS, logs, shell};
+use crate::{Connection, logs, shell};
 
 #[derive(Args)]
 pub(crate) struct Serve {
@@ -39,7 +39,7 @@ impl Serve {
         prepare_process();
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
         let (command, patience) = (settings.command.take(), settings.drain_timeout());
-        let listen = settings.listen.take().map_or(DEFAULT_ADDRESS.into(), |at| at.0.to_string());
+        let listen = settings.listen();
         let access = settings.access()?;
         let (users, tls) = (access.users.is_some(), access.tls.is_some());
         // Clients that come during recovery wait in the port's queue.

@@ -10,10 +10,12 @@ use clap::Args;
 use serde::Deserialize;
 use tabletide_access::{Credentials, Secret, Text, Tls, TlsMode, UsersFile, parse_toml};
 use tabletide_model::convert::parse_duration;
-use tabletide_model::{Endpoint, Error, error};
-use tabletide_server::{Access, Allowed, Config, Login, Plain, Remote, Users, server_config};
+use tabletide_model::{Endpoint, Error, NodeId, error};
+use tabletide_server::{
+    Access, Allowed, Config, Login, NodeOptions, Plain, Remote, Users, server_config,
+};
 
-use crate::{logs, values};
+use crate::{DEFAULT_ADDRESS, logs, values};
 
 const DEFAULT_DATA: &str = "tabletide-data";
 
@@ -25,7 +27,7 @@ pub(crate) struct Settings {
     data: Option<PathBuf>,
     /// Port 0 picks a free one. Beyond loopback it needs users and TLS [default: 127.0.0.1:8848]
     #[arg(long, value_name = "ADDR")]
-    pub(crate) listen: Option<Text<Endpoint>>,
+    listen: Option<Text<Endpoint>>,
     /// This server's name in topics [default: node1]
     #[arg(long)]
     alias: Option<String>,
@@ -67,6 +69,12 @@ pub(crate) struct Settings {
     /// Link to this server, and to all that it is linked to; it can be repeated
     #[arg(long, value_name = "ADDR")]
     link: Vec<Text<Endpoint>>,
+    /// This server's number in its cluster. Its alias is then nodeN
+    #[arg(long, value_name = "N")]
+    node: Option<NodeId>,
+    /// The cluster's nodes, this one among them
+    #[arg(long, value_name = "N=ADDR,…")]
+    peers: Option<Text<Peers>>,
     /// Where other servers are to dial this one [default: where it listens]
     #[arg(long, value_name = "ADDR")]
     advertise: Option<Text<Endpoint>>,
@@ -117,6 +125,23 @@ impl FromStr for Time {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         parse_duration(text).map(Self)
+    }
+}
+
+#[derive(Clone)]
+struct Peers(BTreeMap<NodeId, Endpoint>);
+
+impl FromStr for Peers {
+    type Err = tabletide_model::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut peers = BTreeMap::new();
+        for peer in text.split(',') {
+            let (node, address) = values::node(peer)?;
+            let is_new = peers.insert(node, address).is_none();
+            tabletide_model::ensure!(is_new, Invalid, "node {node} is named twice");
+        }
+        Ok(Self(peers))
     }
 }
 
@@ -192,6 +217,8 @@ impl Settings {
             remote: file.remote,
             peer: file.peer,
             link: either(self.link, file.link),
+            node: self.node.or(file.node),
+            peers: self.peers.or(file.peers),
             advertise: self.advertise.or(file.advertise),
             threads: self.threads.or(file.threads),
             max_connections: self.max_connections.or(file.max_connections),
@@ -202,6 +229,13 @@ impl Settings {
             log_format: self.log_format.or(file.log_format),
             log_level: self.log_level.or(file.log_level),
         })
+    }
+
+    /// A node listens at its own address among the peers, unless it is told another.
+    pub(crate) fn listen(&self) -> String {
+        let own = self.peers.as_ref().and_then(|peers| peers.0.0.get(&self.node?));
+        let address = self.listen.as_ref().map(|given| &given.0).or(own);
+        address.map_or(DEFAULT_ADDRESS.into(), ToString::to_string)
     }
 
     pub(crate) fn data(&self) -> &Path {
@@ -245,8 +279,14 @@ impl Settings {
         };
         ensure!(self.peer.address.is_none(), "[peer] has no address; name servers with link");
         let peer = std::mem::take(&mut self.peer).login("peer", usual)?;
-        let mut config = Config { access, peer, remotes, ..Config::at(self.data())? };
-        config.alias = self.alias.unwrap_or(config.alias);
+        ensure!(self.node.is_some() == self.peers.is_some(), "give both --node and --peers");
+        let node = self
+            .node
+            .zip(self.peers.take())
+            .map(|(node, all)| NodeOptions { node, peers: all.0.0 });
+        let mut config = Config { access, peer, remotes, node, ..Config::at(self.data())? };
+        let numbered = self.node.map(|node| format!("node{node}"));
+        config.alias = self.alias.or(numbered).unwrap_or(config.alias);
         (config.hosts, config.origins) = (self.hosts, self.origins);
         config.allow_push = self.allow_push.into_iter().map(|allowed| allowed.0).collect();
         config.links = self.link.into_iter().map(|link| link.0).collect();

@@ -20,6 +20,9 @@ struct Upstream {
     /// The name under which that server saves the position
     #[arg(long, value_name = "NAME")]
     action: Option<String>,
+    /// The Raft group whose leaders follow it. Without this, unsubscribing stops only the present one
+    #[arg(long, value_name = "N")]
+    raft_group: Option<u32>,
 }
 
 #[derive(Args)]
@@ -37,12 +40,18 @@ impl SubscribeTable {
     /// Prints the topic.
     pub(crate) fn run(self, client: &Client) -> Result<()> {
         let Self {
-            upstream: Upstream { table, from, action },
+            upstream: Upstream { table, from, action, raft_group },
             into,
             rows: StandingRows { offset: start, filters, reset_offset },
         } = self;
-        let options =
-            UpstreamOptions { action, into, start, filter: filters.into_filter(), reset_offset };
+        let options = UpstreamOptions {
+            action,
+            into,
+            start,
+            filter: filters.into_filter(),
+            reset_offset,
+            raft_group,
+        };
         Ok(writeln!(io::stdout(), "{}", client.subscribe_table(&from, &table, options)?)?)
     }
 }
@@ -58,8 +67,14 @@ pub(crate) struct UnsubscribeTable {
 
 impl UnsubscribeTable {
     pub(crate) fn run(self, client: &Client) -> Result<()> {
-        let Upstream { table, from, action } = self.upstream;
-        client.unsubscribe_table(&from, &table, action.as_deref(), !self.keep_offset)?;
+        let Upstream { table, from, action, raft_group } = self.upstream;
+        client.unsubscribe_table(
+            &from,
+            &table,
+            action.as_deref(),
+            !self.keep_offset,
+            raft_group,
+        )?;
         say!("stopped following {table}");
         Ok(())
     }

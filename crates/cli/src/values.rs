@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use tabletide_client::{Filter, Start, Time};
 pub(crate) use tabletide_files::settings::{Settings, bytes, trimmed};
+use tabletide_model::{Endpoint, NodeId};
 
 /// A filter on the table's filter column.
 #[derive(Args)]
@@ -78,4 +79,12 @@ pub(crate) struct StandingRows {
     /// If the start has been trimmed, start at the next new row rather than fail
     #[arg(long)]
     pub(crate) reset_offset: bool,
+}
+
+/// `N=HOST:PORT`.
+pub(crate) fn node(text: &str) -> tabletide_model::Result<(NodeId, Endpoint)> {
+    let parts = text.split_once('=').and_then(|(node, at)| Some((node.trim().parse().ok()?, at)));
+    let (node, address) =
+        parts.ok_or_else(|| tabletide_model::error!(Invalid, "{text:?} is not N=HOST:PORT"))?;
+    Ok((node, address.trim().parse()?))
 }

@@ -7,13 +7,14 @@ use arrow_array::RecordBatch;
 use parking_lot::Mutex;
 use tabletide_access::{Connector, Credentials, Tls};
 use tabletide_model::{
-    Ack, Column, Definition, Endpoint, Filter, Offset, PublishTable, Result, Start, Status,
+    Ack, Code, Column, Definition, Endpoint, Filter, Offset, PublishTable, Result, Start, Status,
     Subject, TableInfo, Value, ensure,
 };
 use tabletide_wire::{Answer, Call, Message};
 
-use crate::link::{Backoff, Link, is_lost, unexpected};
+use crate::link::{Backoff, Link, NODE_SILENCE, is_lost, unexpected};
 use crate::publish::Connection;
+use crate::search::{Nodes, Tried};
 use crate::subscribe::Control;
 use crate::transport::{Tcp, Transport};
 use crate::{
@@ -42,6 +43,8 @@ pub struct Options {
     pub publish_timeout: Duration,
     /// How long a server that owes us something may be silent before the connection is made anew.
     pub silence_timeout: Duration,
+    /// Whether it turns to the other nodes of its server's cluster, for replicated tables.
+    pub failover: bool,
 }
 
 impl Default for Options {
@@ -55,6 +58,7 @@ impl Default for Options {
             connect_timeout: Duration::from_secs(2),
             publish_timeout: Duration::from_secs(30),
             silence_timeout: Duration::from_secs(10),
+            failover: true,
         }
     }
 }
@@ -82,6 +86,7 @@ pub(crate) struct Shared {
     transport: Box<dyn Transport>,
     connector: Connector,
     options: Options,
+    pub(crate) nodes: Arc<Nodes>,
     idle: Mutex<Vec<Connection>>,
     subscriptions: Mutex<Vec<Weak<Control>>>,
     pub(crate) enabled_commands: Mutex<Vec<String>>,
@@ -112,6 +117,7 @@ impl Client {
             transport,
             connector,
             options,
+            nodes: Arc::default(),
             idle,
             subscriptions,
             enabled_commands,
@@ -125,19 +131,25 @@ impl Client {
         &self.0.options
     }
 
-    /// One attempt at a new connection.
-    pub(crate) fn dial_once(&self) -> Result<Link> {
-        let Shared { transport, connector, options, .. } = &*self.0;
-        let mut link = Link::dialled(transport.dial()?, connector, options.silence_timeout)?;
+    /// One attempt at a new connection, to its home or as a guest of another node.
+    pub(crate) fn dial_node(&self, node: Option<&Endpoint>) -> Result<Link> {
+        let Shared { transport, connector, options, nodes, .. } = &*self.0;
+        let dialled =
+            node.map_or_else(|| transport.dial(), |at| Tcp::to(vec![at.clone()]).dial())?;
+        let most = if nodes.is_cluster() { NODE_SILENCE } else { Duration::MAX };
+        let mut link = Link::dialled(dialled, connector, options.silence_timeout.min(most))?;
+        (link.node, link.nodes) = (node.cloned(), Some(nodes.clone()));
         options.credentials.iter().try_for_each(|credentials| link.log_in(credentials))?;
         link.outbox.push(&Message::Hello { project: options.project.clone() });
+        node.inspect(|_| link.outbox.push(&Message::Guest));
         link.flush().map(|()| link)
     }
 
+    /// A new connection to its home.
     pub(crate) fn dial(&self) -> Result<Link> {
         let (began, mut backoff) = (Instant::now(), Backoff::default());
         loop {
-            match self.dial_once() {
+            match self.dial_node(None) {
                 Err(error)
                     if is_lost(&error) && began.elapsed() < self.options().connect_timeout =>
                 {
@@ -148,9 +160,17 @@ impl Client {
         }
     }
 
-    pub(crate) fn idle_connection(&self, now: Option<Instant>) -> Option<Connection> {
-        std::iter::from_fn(|| self.0.idle.lock().pop())
-            .find_map(|mut idle| idle.is_usable(now).then_some(idle))
+    /// The newest that suits.
+    pub(crate) fn idle_connection(
+        &self,
+        now: Option<Instant>,
+        suits: impl Fn(&Connection) -> bool,
+    ) -> Option<Connection> {
+        let take = || {
+            let mut idle = self.0.idle.lock();
+            idle.iter().rposition(&suits).map(|nth| idle.remove(nth))
+        };
+        std::iter::from_fn(take).find_map(|mut idle| idle.is_usable(now).then_some(idle))
     }
 
     pub(crate) fn put_back(&self, connection: Connection) {
@@ -161,18 +181,38 @@ impl Client {
     }
 
     pub(crate) fn call(&self, call: Call) -> Result<Answer> {
-        self.call_over(call, Self::dial)
+        self.call_within(call, self.options().connect_timeout)
     }
 
-    pub(crate) fn connection(&self, dial: fn(&Self) -> Result<Link>) -> Result<Connection> {
-        self.idle_connection(None).map_or_else(|| dial(self).map(Connection::new), Ok)
+    /// A server that is away is given `patience`.
+    pub(crate) fn call_within(&self, call: Call, patience: Duration) -> Result<Answer> {
+        self.search(patience, |search| self.try_call(search.node.as_ref(), call.clone()))
     }
 
-    pub(crate) fn call_over(&self, call: Call, dial: fn(&Self) -> Result<Link>) -> Result<Answer> {
-        let mut connection = self.connection(dial)?;
-        let answer = connection.link.call(call, None)?;
-        self.put_back(connection);
-        answer
+    /// For a call that means nothing at another node.
+    pub(crate) fn call_at(&self, node: Option<&Endpoint>, call: Call) -> Result<Answer> {
+        self.search(self.options().connect_timeout, |_| match self.try_call(node, call.clone()) {
+            Tried::Untaken(error) if error.code() == Code::NotLeader => Tried::Taken(Err(error)),
+            other => other,
+        })
+    }
+
+    fn try_call(&self, node: Option<&Endpoint>, call: Call) -> Tried<Answer> {
+        let idle = self.idle_connection(None, |idle| idle.link.node.as_ref() == node);
+        let mut connection =
+            match idle.map_or_else(|| self.dial_node(node).map(Connection::new), Ok) {
+                Ok(connection) => connection,
+                Err(error) => return Tried::Untaken(error),
+            };
+        let only_looks = matches!(call, Call::Status | Call::Table(_));
+        match connection.link.call(call, None) {
+            Ok(answer) => {
+                self.put_back(connection);
+                answer.into()
+            }
+            Err(error) if only_looks && self.0.nodes.is_cluster() => Tried::Untaken(error),
+            Err(error) => Tried::Taken(Err(error)),
+        }
     }
 
     fn table_call(&self, call: Call) -> Result<TableInfo> {

@@ -10,16 +10,21 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tabletide_access::Connector;
-use tabletide_model::{Code, Credentials, Error, Result, error};
+use tabletide_model::{Code, Credentials, Endpoint, Error, Result, error};
 pub(crate) use tabletide_wire::lost;
 use tabletide_wire::{Answer, Call, Frame, Inbox, Message, Outbox};
 
 use crate::Dialled;
 use crate::interrupt::{self, SLICE};
+use crate::search::Nodes;
 use crate::tls::{Decrypter, Encrypter};
 
+/// How long a node may be silent, since there are others to turn to.
+pub(crate) const NODE_SILENCE: Duration = Duration::from_secs(3);
+
+/// Whether another attempt may fare better, perhaps at another node.
 pub(crate) fn is_lost(error: &Error) -> bool {
-    error.code() == Code::Unavailable
+    matches!(error.code(), Code::Unavailable | Code::NotLeader)
 }
 
 /// Whether a subscriber can go on after the error.
@@ -122,6 +127,10 @@ pub(crate) struct Link {
     pub(crate) outbox: Outbox,
     inbox: Inbox,
     tls: Option<Box<Decrypter>>,
+    /// The node at which it is a guest.
+    pub(crate) node: Option<Endpoint>,
+    /// Who is told of the server's cluster.
+    pub(crate) nodes: Option<Arc<Nodes>>,
     /// How long reads have waited since anything came.
     waited: Duration,
 }
@@ -147,7 +156,15 @@ impl Link {
             .and(socket.set_write_timeout(Some(SLICE)))
             .map_err(lost)?;
         let socket = Socket { socket: Arc::new(socket), silence, deaf: Arc::default(), tls: None };
-        Ok(Self { socket, outbox, inbox, tls: None, waited: Duration::ZERO })
+        Ok(Self {
+            socket,
+            outbox,
+            inbox,
+            tls: None,
+            node: None,
+            nodes: None,
+            waited: Duration::ZERO,
+        })
     }
 
     /// For the end that dialled, with TLS if its settings ask for that.
@@ -172,8 +189,14 @@ impl Link {
     }
 
     /// Whether a link on which no answer is owed has been closed by the other end.
-    pub(crate) fn is_stale(&self) -> bool {
-        self.is_readable(Duration::ZERO)
+    pub(crate) fn is_stale(&mut self) -> bool {
+        // The list of nodes comes unasked, and the end may lie behind it.
+        while self.is_readable(Duration::ZERO) {
+            if !matches!(self.read().and_then(|_| self.buffered()), Ok(None)) {
+                return true;
+            }
+        }
+        false
     }
 
     fn is_readable(&self, within: Duration) -> bool {
@@ -183,13 +206,20 @@ impl Link {
 
     /// A frame that has already been received.
     pub(crate) fn buffered(&mut self) -> Result<Option<Frame>> {
-        self.inbox.frame()
+        match self.inbox.frame()? {
+            Some(Frame { message: Message::Nodes(all), .. }) => {
+                self.nodes.as_ref().inspect(|nodes| nodes.learn(all, self.node.is_none()));
+                self.socket.silence = self.socket.silence.min(NODE_SILENCE);
+                self.inbox.frame()
+            }
+            other => Ok(other),
+        }
     }
 
     /// The next frame, or `None` if it has not come by the deadline.
     pub(crate) fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Frame>> {
         loop {
-            if let Some(frame) = self.inbox.frame()? {
+            if let Some(frame) = self.buffered()? {
                 return Ok(Some(frame));
             }
             interrupt::check()?;

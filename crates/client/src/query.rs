@@ -13,6 +13,7 @@ use tabletide_wire::{Frame, Message};
 
 use crate::Client;
 use crate::link::{Link, unexpected};
+use crate::search::Tried;
 
 /// A running query: an iterator over its result. Dropping it cancels it.
 pub struct Query {
@@ -35,7 +36,13 @@ impl Client {
 
     /// As [`sql`](Self::sql), with one row whose columns are the values of `$1`, `$2`… in order.
     pub fn sql_with(&self, text: &str, parameters: &RecordBatch) -> Result<Query> {
-        let (mut link, text) = (self.dial()?, text.into());
+        self.search(self.options().connect_timeout, |search| match search.dial(self) {
+            Ok(link) => Self::query(link, text.into(), parameters).into(),
+            Err(error) => Tried::Untaken(error),
+        })
+    }
+
+    fn query(mut link: Link, text: String, parameters: &RecordBatch) -> Result<Query> {
         if parameters.num_columns() == 0 {
             link.outbox.push(&Message::Query { text, parameters: None });
         } else {

@@ -33,7 +33,11 @@ pub(crate) struct Tcp {
 impl Tcp {
     pub(crate) fn new(addresses: &str) -> Result<Self> {
         let addresses = addresses.split(',').map(|address| address.trim().parse());
-        Ok(Self { addresses: addresses.collect::<Result<_>>()?, last: AtomicUsize::new(0) })
+        addresses.collect::<Result<_>>().map(Self::to)
+    }
+
+    pub(crate) fn to(addresses: Vec<Endpoint>) -> Self {
+        Self { addresses, last: AtomicUsize::new(0) }
     }
 }
 

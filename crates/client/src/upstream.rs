@@ -19,6 +19,9 @@ pub struct UpstreamOptions {
     pub filter: Option<Filter>,
     /// Whether to start at the next new row, rather than fail, if the start has been trimmed.
     pub reset_offset: bool,
+    /// The Raft group that `into` is in, or is made in. Each new leader then subscribes again,
+    /// until it is unsubscribed with the group.
+    pub raft_group: Option<u32>,
 }
 
 fn name(server: &str, table: &str, action: Option<&str>) -> Result<UpstreamName> {
@@ -40,10 +43,10 @@ impl Client {
         table: &str,
         options: UpstreamOptions,
     ) -> Result<String> {
-        let UpstreamOptions { action, into, start, filter, reset_offset } = options;
+        let UpstreamOptions { action, into, start, filter, reset_offset, raft_group } = options;
         let (upstream, into) =
             (name(server, table, action.as_deref())?, into.as_deref().unwrap_or(table).parse()?);
-        let request = SubscribeTable { upstream, into, start, filter, reset_offset };
+        let request = SubscribeTable { upstream, into, start, filter, reset_offset, raft_group };
         let Answer::Topic(topic) = self.call(Call::SubscribeTable(request))? else {
             return Err(unexpected());
         };
@@ -52,14 +55,19 @@ impl Client {
 
     /// Ends that. No row is added after this has returned. Unless `remove_offset`, subscribing
     /// again goes on from where it was.
+    ///
+    /// If it was subscribed with a Raft group, that must be given here, and this must be the
+    /// group's leader. Without it, only the present leader stops, and the next subscribes again.
     pub fn unsubscribe_table(
         &self,
         server: &str,
         table: &str,
         action: Option<&str>,
         remove_offset: bool,
+        raft_group: Option<u32>,
     ) -> Result<()> {
-        self.call(Call::UnsubscribeTable { upstream: name(server, table, action)?, remove_offset })
-            .map(drop)
+        let upstream = name(server, table, action)?;
+        let call = Call::UnsubscribeTable { upstream, remove_offset, raft_group };
+        if raft_group.is_some() { self.call_at(None, call) } else { self.call(call) }.map(drop)
     }
 }

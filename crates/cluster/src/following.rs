@@ -28,8 +28,12 @@ fn subscribe(
 ) -> Result<Subscription> {
     let options = SubscribeOptions::from(Start::Earliest).reconnect(false).auto_ack(false);
     let options = filter.into_iter().fold(options, SubscribeOptions::filter);
-    let options = name.action.as_deref().into_iter().fold(options, SubscribeOptions::action);
-    let mut subscription = source.subscribe(name.subject.as_str(), options)?;
+    let saved = name.action.as_deref().into_iter().fold(options.clone(), SubscribeOptions::action);
+    let mut subscription = match source.subscribe(name.subject.as_str(), saved) {
+        // Only a leader saves positions, and this server may not dial it. Any node has the rows.
+        Err(error) if error.leader().is_some() => source.subscribe(name.subject.as_str(), options),
+        other => other,
+    }?;
     ensure!(subscription.identity() == next.identity, TableChanged, "{name} has just been dropped");
     if subscription.start_offset() != next.offset {
         subscription.seek(next.offset)?;
@@ -45,7 +49,7 @@ pub fn prepare(
     request: &SubscribeTable,
     kept: Option<Position>,
 ) -> Result<(Position, String)> {
-    let SubscribeTable { upstream: name, into, start, filter, reset_offset } = request;
+    let SubscribeTable { upstream: name, into, start, filter, reset_offset, raft_group } = request;
     let theirs = source.table(name.subject.as_str())?;
     let has_history =
         theirs.shape == Shape::Append && (theirs.view.is_none() || theirs.rows.is_none());
@@ -72,7 +76,7 @@ pub fn prepare(
         let Definition { schema, filter_column, time_column, .. } = theirs.definition;
         here.ensure_table(
             into.as_str(),
-            Definition { filter_column, time_column, ..schema.into() },
+            Definition { filter_column, time_column, raft_group: *raft_group, ..schema.into() },
         )?;
     }
     Ok((start, topic))

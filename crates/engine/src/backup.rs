@@ -10,6 +10,7 @@ use tabletide_model::{Identity, Nanos, Position, Result, error};
 
 use crate::catalog::{Catalog, TableState};
 use crate::committer::Committer;
+use crate::home::Home;
 use crate::{Session, Upstream, view};
 
 /// The file that marks a folder as a backup that no server has used.
@@ -29,7 +30,7 @@ impl Session {
             None => Err(error!(Invalid, "the server has no data folder, so nothing to back up")),
         };
         let mut files = vec![Held::made(MARK, &Renewal::default())];
-        files.extend(self.shared.queue.run(hold).await?);
+        files.extend(self.shared.home.queue.run(hold).await?);
         Ok(files)
     }
 }
@@ -38,6 +39,7 @@ impl Session {
 pub(crate) fn take_up(
     log: &mut Log,
     catalog: &Catalog,
+    home: &Home,
     random: &mut fastrand::Rng,
     now: Nanos,
 ) -> Result<()> {
@@ -61,14 +63,14 @@ pub(crate) fn take_up(
         state.actions.values_mut().for_each(|saved| renew(&mut saved.position));
         // One that went on would store a position beyond rows that the backup lacks.
         state.writers.fence_all(random);
-        for (upstream, kept) in Upstream::of(&table).zip(&mut state.upstreams) {
+        for (upstream, kept) in Upstream::of(&table).iter().zip(&mut state.upstreams) {
             // With another id, the position that its writer stored no longer counts.
             (kept.start, kept.id) = (upstream.position(), random.u64(..));
             renew(&mut kept.start);
         }
         catalog.list(catalog.build(state));
     }
-    log.roll(catalog.state())?;
+    log.roll(catalog.state(home))?;
     tracing::info!("this folder was a backup; its tables now have new identities");
     store.remove_beside(MARK)
 }

@@ -223,7 +223,8 @@ impl Catalog {
         {
             project.change(&table.subject, |named| {
                 if named.take_if(|named| named.id == table.id).is_some() {
-                    let is_heir = |t: &&Arc<Table>| t.project == table.project && t.subject == table.subject;
+                    let is_heir =
+                        |t: &&Arc<Table>| t.project == table.project && t.subject == table.subject;
                     *named = hidden.iter().filter(is_heir).max_by_key(|t| t.home.group).cloned();
                     hidden.retain(|other| named.as_ref().is_none_or(|heir| heir.id != other.id));
                 }

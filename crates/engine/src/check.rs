@@ -9,6 +9,7 @@ use tabletide_model::{Code, Error, Offset, Result, Subject, ensure};
 
 use crate::backup;
 use crate::catalog::Catalog;
+use crate::home::Home;
 use crate::view::{self, Restored};
 
 /// What was found in one log.
@@ -107,6 +108,7 @@ impl Checked {
 
 fn rehearse(disk: &Arc<dyn Disk>, accept_loss: bool) -> Result<(Arc<Store>, Catalog)> {
     let (catalog, options) = (Catalog::default(), Options { accept_loss, ..Options::default() });
+    catalog.add_home(&Home::new(None));
     let (log, _) = Log::open(disk.clone(), &options, |replayed| catalog.replay(replayed))?;
     Ok((log.store().clone(), catalog))
 }

@@ -14,13 +14,13 @@ use tabletide_model::{Nanos, Offset, Result, error};
 use crate::catalog::Catalog;
 use crate::committer::Committer;
 use crate::connections::Connections;
-use crate::meters::SyncMeter;
 use crate::home::Home;
+use crate::meters::SyncMeter;
 use crate::peer::Roster;
 use crate::replica::Groups;
+use crate::route::Routers;
 use crate::subscribe::Cursor;
 use crate::table::Table;
-use crate::route::Routers;
 use crate::view::{Restored, Views};
 use crate::{Clock, Planner, Session, Sql, SystemClock, janitor};
 
@@ -110,7 +110,8 @@ impl Engine {
         catalog.add_home(&home);
         let mut random = fastrand::Rng::with_seed(!config.log.seed);
         let (now, groups) = (config.clock.now(), Groups::new(config.disk.clone(), &config.log));
-        let log = config.disk.map(|disk| recover(disk, &config.log, &catalog, &home, &mut random, now));
+        let log =
+            config.disk.map(|disk| recover(disk, &config.log, &catalog, &home, &mut random, now));
         let log = log.transpose()?;
         let shared = Arc::new(Shared {
             catalog,
@@ -132,7 +133,8 @@ impl Engine {
         let committer = Committer::new(shared.clone(), home, log);
         engine.committer = Some(spawn("committer", move || committer.run())?);
         Groups::recover(&shared)?;
-        let restored = Restored::read(&shared)?;
+        let restored = shared.home.store().map(|store| Restored::read(store, &shared.catalog));
+        let restored = restored.transpose()?.unwrap_or_default();
         shared.catalog.homes().iter().for_each(|home| check_rows(&shared.catalog, home));
         Views::restore(&shared, restored)?;
         let (stop, stopped) = mpsc::channel();
@@ -203,7 +205,7 @@ fn recover(
     if lost_records {
         log.roll(catalog.state(home))?;
     }
-    crate::backup::take_up(&mut log, catalog, random, now)?;
+    crate::backup::take_up(&mut log, catalog, home, random, now)?;
     for stamp in damaged {
         catalog.get(stamp.table).inspect(|table| report_lost(table, stamp.offsets));
     }

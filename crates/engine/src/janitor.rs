@@ -42,7 +42,12 @@ fn tidy(shared: &Shared) -> Result<()> {
         }
     }
     // One's trouble must not keep the space of the others from being freed.
-    shared.catalog.homes().iter().map(|home| free_space(shared, home, now)).fold(Ok(()), Result::and)
+    shared
+        .catalog
+        .homes()
+        .iter()
+        .map(|home| free_space(shared, home, now))
+        .fold(Ok(()), Result::and)
 }
 
 fn free_space(shared: &Shared, home: &Home, now: Nanos) -> Result<()> {

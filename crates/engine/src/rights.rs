@@ -11,7 +11,7 @@ use tabletide_model::{Code, Result, Secret, Status, Subject, ensure, error};
 use crate::engine::Shared;
 use crate::pool::DEAD_LETTERS;
 use crate::table::Table;
-use crate::{Engine, Push, Session, Upstream, UpstreamState};
+use crate::{Duties, Engine, Push, Session, Upstream, UpstreamState};
 
 /// The table whose rows a group's usual dead-letter table has: `/_dead/GROUP/TABLE`.
 fn dead_letters_of(subject: &Subject) -> Option<Subject> {
@@ -196,8 +196,9 @@ impl Engine {
     pub async fn review_rights(&self) {
         let shared = &self.shared;
         shared.routers.in_use().iter().for_each(|router| router.review());
-        self.pushes().iter().for_each(Push::review);
-        for upstream in self.upstreams() {
+        let Duties { pushes, upstreams } = Duties::of(shared, &shared.catalog.all());
+        pushes.iter().for_each(Push::review);
+        for upstream in upstreams {
             if let Err(error) = self.review_upstream(&upstream).await
                 && error.code() != Code::NoSuchSubscription
             {
@@ -217,6 +218,7 @@ impl Engine {
         });
         let Err(why) = checked else { return Ok(()) };
         tracing::warn!("{into} follows {name} no more: {}", why.message());
-        session.unsubscribe_table(name.clone(), false).await.map(drop)
+        let raft_group = session.find(into)?.home.group;
+        session.unsubscribe_table(name.clone(), false, raft_group).await.map(drop)
     }
 }

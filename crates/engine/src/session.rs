@@ -5,8 +5,9 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use tabletide_access::{Right, User};
 use tabletide_model::{
-    Column, Definition, Endpoint, Identity, Offset, OpenWriter, PublishTable, Release, Result,
-    Schema, Status, Storage, Subject, TableId, TableInfo, WriterOpened, check_name, ensure, error,
+    Code, Column, Definition, Endpoint, Identity, Offset, OpenWriter, PublishTable, Release,
+    Result, Schema, Status, Storage, Subject, TableId, TableInfo, WriterOpened, check_name, ensure,
+    error,
 };
 
 use crate::catalog::{Note, TableState};
@@ -297,8 +298,11 @@ impl Session {
     /// needs some can be described but not run.
     pub async fn sql(&self, text: &str, parameters: Vec<ArrayRef>) -> Result<Query> {
         // A query names its tables too late for them to be waited for one by one.
-        let _ = self.catch_up().await;
-        self.shared.sql()?.query(self.clone(), text.into(), parameters).await
+        let caught_up = self.catch_up().await;
+        let query = self.shared.sql()?.query(self.clone(), text.into(), parameters).await;
+        query.map_err(|error| {
+            caught_up.err().filter(|_| error.code() == Code::NoSuchTable).unwrap_or(error)
+        })
     }
 
     /// Begins publishing to a table.

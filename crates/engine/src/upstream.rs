@@ -157,11 +157,15 @@ impl Session {
     /// Fails unless this server takes the writes of a table, or of the Raft group that it is to be
     /// made in.
     pub async fn check_leads(&self, subject: &Subject, raft_group: Option<u32>) -> Result<()> {
+        self.check(Right::Publish, subject).or_else(|_| self.check(Right::Subscribe, subject))?;
         let home = self.home_for(subject, raft_group).await?;
         let Some(group) = raft_group.filter(|_| raft_group != home.group) else {
             return home.lead().await;
         };
-        Err(error!(Invalid, "{subject} is not in Raft group {group}; name one that is, or a new one"))
+        Err(error!(
+            Invalid,
+            "{subject} is not in Raft group {group}; name one that is, or a new one"
+        ))
     }
 
     /// Records that `into` follows an upstream, in place of any record that is not active.

@@ -66,7 +66,8 @@ impl Log {
         mut replay: impl FnMut(Replayed) -> Result<()>,
     ) -> Result<(Self, Recovery)> {
         let mut random = fastrand::Rng::with_seed(options.seed);
-        let Found { newest, mut sealed, checkpoint, is_new } = survey(&*disk, options, &mut random)?;
+        let Found { newest, mut sealed, checkpoint, is_new } =
+            survey(&*disk, options, &mut random)?;
         let store = Arc::new(Store {
             disk: disk.clone(),
             segment_bytes: options.segment_bytes,

@@ -64,7 +64,11 @@ impl<'a> Entries<'a> {
                 let body = if is_applied { Buffer::default() } else { Buffer::from(*body) };
                 let decoder = decoders.entry(stamp.table).or_default();
                 let batch = decoder.batch(head.as_ref().unwrap_or(&Head::default()), body)?;
-                rows.push(Rows { stamp: stamp.clone(), batch, column_starts: header.column_starts() });
+                rows.push(Rows {
+                    stamp: stamp.clone(),
+                    batch,
+                    column_starts: header.column_starts(),
+                });
             }
             let placed = records.into_iter().map(|record| (record.place, record.header));
             if is_applied {

@@ -230,8 +230,23 @@ impl Client {
         table: &str,
         action: Option<&str>,
         remove_offset: bool,
+        raft_group: Option<u32>,
     ) -> PyResult<()> {
-        self.0.share(py, |client| client.unsubscribe_table(server, table, action, remove_offset))
+        self.0.share(py, |client| {
+            client.unsubscribe_table(server, table, action, remove_offset, raft_group)
+        })
+    }
+
+    fn check_leader(&self, py: Python, table: &str, raft_group: u32) -> PyResult<()> {
+        self.0.share(py, |client| client.check_leader(table, raft_group))
+    }
+
+    fn add_node(&self, py: Python, node: u16, address: &str) -> PyResult<()> {
+        self.0.share(py, |client| client.add_node(node, address))
+    }
+
+    fn remove_node(&self, py: Python, node: u16) -> PyResult<()> {
+        self.0.share(py, |client| client.remove_node(node))
     }
 
     fn replay(

@@ -23,7 +23,8 @@ pub(crate) fn exception(py: Python, error: &Error) -> PyErr {
     let make = || {
         let (offsets, rows) =
             (optional_range(py, error.offsets())?, optional_range(py, error.rows())?);
-        let details = (error.to_string(), error.code().name(), outcome, offsets, rows);
+        let leader = error.leader().map(ToString::to_string);
+        let details = (error.to_string(), error.code().name(), outcome, offsets, rows, leader);
         py.import("tabletide._errors")?.call_method1("from_native", details)
     };
     make().map_or_else(|failure| failure, PyErr::from_value)

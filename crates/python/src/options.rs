@@ -250,12 +250,13 @@ pub(crate) struct Upstream {
     offset: String,
     filter: Option<Filter>,
     reset_offset: bool,
+    raft_group: Option<u32>,
 }
 
 impl Upstream {
     pub(crate) fn parse(self) -> Result<rust::UpstreamOptions> {
-        let Self { action, into, offset, filter, reset_offset } = self;
+        let Self { action, into, offset, filter, reset_offset, raft_group } = self;
         let (start, filter) = (offset.parse()?, filter.map(Into::into));
-        Ok(rust::UpstreamOptions { action, into, start, filter, reset_offset })
+        Ok(rust::UpstreamOptions { action, into, start, filter, reset_offset, raft_group })
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tabletide_access::{Tls, Users, UsersFile};
+use tabletide_cluster::NodeOptions;
 use tabletide_log::Folder;
 use tabletide_model::{Credentials, Endpoint, Result};
 
@@ -49,6 +50,8 @@ pub struct Config {
     pub origins: Vec<String>,
     /// Where it may push to and follow from, besides the caller's own address.
     pub allow_push: Vec<Allowed>,
+    /// Its place in a cluster, which needs a folder and a port.
+    pub node: Option<NodeOptions>,
     /// Servers to link to. One is enough: it names the others.
     pub links: Vec<Endpoint>,
     /// Where other servers are to dial this one, if not at the first port that it serves.
@@ -75,6 +78,7 @@ impl Default for Config {
             hosts: Vec::new(),
             origins: Vec::new(),
             allow_push: Vec::new(),
+            node: None,
             links: Vec::new(),
             advertise: None,
             remotes: Vec::new(),

@@ -56,11 +56,22 @@ pub(crate) async fn serve(shared: Arc<Shared>, stream: impl Stream, caller: Call
         Ok((visitor, Message::Peer(hello))) => {
             return visitor.serve_peer(link, |link| shared.mesh.accept(link, *hello)).await;
         }
+        Ok((visitor, Message::Raft(first))) => {
+            let Some(node) = shared.node.clone() else {
+                return link
+                    .refuse(error!(Invalid, "that server was started without --node"))
+                    .await;
+            };
+            return visitor.serve_peer(link, |link| node.accept(link, first)).await;
+        }
         other => other,
     };
     let served = async {
         let ((visitor, first), answering) = (first?, shared.drain.requests.hold());
         let mut door = Door::open(shared.clone(), first, caller, visitor.user)?;
+        if shared.node.is_some() {
+            link.writer.send(&Message::Nodes(door.session.nodes())).await?;
+        }
         let (purpose, session) = (door.run(&mut link).await?, &door.session);
         let server = format!("{}:{}", door.caller.dialled, shared.alias);
         let (subscription, answer) = match purpose {
@@ -158,6 +169,7 @@ impl Door {
                     place.send(Owed::Ack { ticket, unhurried });
                     publisher.room().await;
                 }
+                Message::Guest => self.session.be_guest(),
                 Message::Hurry => place.send(Owed::Hurry),
                 Message::Call(call) => {
                     let (reply, answer) = oneshot::channel();
@@ -201,8 +213,16 @@ impl Door {
                 session.trim(&subject, before, force, identity).await.map(Answer::Table)
             }
             Call::DropTable(subject) => session.drop_table(&subject).await.map(Answer::Table),
-            Call::Table(subject) => session.table(&subject).map(Answer::Table),
-            Call::Status => Ok(Answer::Status(session.status())),
+            Call::Table(subject) => session.latest_table(&subject).await.map(Answer::Table),
+            Call::Status => {
+                // A node that cannot catch up is the very one to ask how things stand.
+                let _ = session.catch_up().await;
+                Ok(Answer::Status(session.status()))
+            }
+            Call::CheckLeads(subject, group) => {
+                session.check_leads(&subject, Some(group)).await.map(done)
+            }
+            Call::ChangeCluster(change) => session.change_cluster(change).await.map(done),
             Call::Publisher { stream, request } => {
                 ensure!(
                     (stream as usize) < STREAMS,
@@ -225,8 +245,8 @@ impl Door {
                     .await
                     .map(Answer::Topic)
             }
-            Call::UnsubscribeTable { upstream, remove_offset } => {
-                upstreams::unsubscribe(&self.shared, session, upstream, remove_offset)
+            Call::UnsubscribeTable { upstream, remove_offset, raft_group } => {
+                upstreams::unsubscribe(&self.shared, session, upstream, remove_offset, raft_group)
                     .await
                     .map(done)
             }
@@ -236,7 +256,7 @@ impl Door {
             }
             Call::PublishTable(request) => {
                 session.check(Right::Subscribe, &request.subject)?;
-                session.table(&request.subject)?;
+                session.latest_table(&request.subject).await?;
                 let route = push::route(&self.shared, &request.receiver, self.caller.ip).await?;
                 let (schema, new) = session.publish_table(request, route).await?;
                 if let Some(new) = new {

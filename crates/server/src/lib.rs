@@ -38,6 +38,7 @@ pub use config::{Config, Login, Remote};
 pub use push::Allowed;
 pub use server::{Listener, Server};
 pub use tabletide_access::{Users, server_config};
+pub use tabletide_cluster::NodeOptions;
 use tabletide_cluster::frames as link;
 pub use tabletide_engine::{Checked, Lost};
 pub use tabletide_query::Limits as QueryLimits;

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use socket2::SockRef;
 use tabletide_client::{Client, Dialled, Options, Transport};
-use tabletide_cluster::{Dialer, Mesh};
-use tabletide_engine::Engine;
+use tabletide_cluster::{Dialer, Mesh, Node};
+use tabletide_engine::{Duties, Engine};
 use tabletide_model::{Error, Result, check_name, error};
 use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::access::{self, Caller, Standing};
 use crate::door;
@@ -29,6 +30,7 @@ const LINKING: Duration = Duration::from_secs(2);
 pub(crate) struct Shared {
     pub(crate) engine: Engine,
     pub(crate) mesh: Arc<Mesh>,
+    pub(crate) node: Option<Arc<Node>>,
     pub(crate) alias: String,
     pub(crate) access: Access,
     /// Names that HTTP requests may give as their `Host`, and other sites that may make them.
@@ -65,6 +67,11 @@ impl Listener {
         Self::bind_for(address, &Access::default())
     }
 
+    /// Where it is.
+    pub fn address(&self) -> SocketAddr {
+        self.1
+    }
+
     /// As [`bind`](Self::bind), but any address will do that `access` makes safe.
     pub fn bind_for(address: &str, access: &Access) -> Result<Self> {
         let found = address.to_socket_addrs();
@@ -92,6 +99,8 @@ impl Server {
         let (has_users, Login { credentials, tls }) = (config.access.users.is_some(), config.peer);
         let dialer = Arc::new(Dialer::new(has_users, credentials, tls, silence)?);
         let engine = Engine::open(config.engine)?;
+        let node = config.node.map(|options| Node::new(engine.replicas(), dialer.clone(), options));
+        let (node, duties) = (node.transpose()?, engine.duties());
         let links = tabletide_cluster::Options {
             alias,
             links: config.links,
@@ -102,6 +111,7 @@ impl Server {
         let shared = Arc::new(Shared {
             mesh: Mesh::new(engine.peers(), links)?,
             engine,
+            node,
             alias: config.alias,
             access: config.access,
             hosts: config.hosts,
@@ -120,9 +130,9 @@ impl Server {
             .build()
             .map_err(|e| error!(Io, "cannot start the server's threads: {e}"))?;
         let entered = runtime.enter();
-        shared.engine.pushes().into_iter().for_each(|found| push::resume(found, &shared));
+        tokio::spawn(take_up(shared.clone(), duties));
         shared.mesh.start();
-        shared.engine.upstreams().into_iter().for_each(|found| upstreams::resume(found, &shared));
+        shared.node.iter().try_for_each(Node::start)?;
         tokio::spawn(tell_time(shared.clone()));
         shared
             .access
@@ -165,11 +175,17 @@ impl Server {
         Client::over(InProcess(self.handle().clone(), shared, Standing::Owner), options)
     }
 
-    /// Takes no more connections or requests, answers those that it has, and sends subscribers what
+    /// Passes on the lead of any Raft groups.
+    /// Then takes no more connections or requests, answers those that it has, and sends subscribers what
     /// they have yet to get. Returns whether that took less than `patience`. Drop it afterwards.
     pub fn drain(&self, patience: Duration) -> bool {
         let (shared, (done, wait)) = (self.shared.clone(), std::sync::mpsc::channel());
-        self.handle().spawn(async move { done.send(shared.drain.run(patience).await) });
+        self.handle().spawn(async move {
+            if let Some(node) = &shared.node {
+                node.hand_over().await;
+            }
+            done.send(shared.drain.run(patience).await)
+        });
         wait.recv().unwrap_or(false)
     }
 }
@@ -180,6 +196,15 @@ impl Drop for Server {
         // A runtime cannot be dropped by a thread that is running another.
         let runtime = self.runtime.take();
         std::thread::scope(|scope| drop(scope.spawn(|| drop(runtime))));
+    }
+}
+
+/// Runs the pushes and upstreams from before the start, and those of each group that it comes to lead.
+async fn take_up(shared: Arc<Shared>, mut duties: UnboundedReceiver<Duties>) {
+    while let Some(Duties { pushes, upstreams }) = duties.recv().await {
+        shared.engine.review_rights().await;
+        pushes.into_iter().for_each(|found| push::resume(found, &shared));
+        upstreams.into_iter().for_each(|found| upstreams::resume(found, &shared));
     }
 }
 

@@ -50,6 +50,8 @@ struct Ends {
     project: String,
     /// Unless it is this one.
     there: Option<(String, Login)>,
+    /// Whether the operator named that, and so trusts it to name the other nodes of its cluster.
+    is_named: bool,
 }
 
 impl Ends {
@@ -66,12 +68,14 @@ impl Ends {
             .upstreams
             .remote(&name.server)
             .map(|remote| (remote.address.to_string(), remote.login.clone()));
+        let is_named = named.is_some();
         let there = named.or(route.map(|route| (route.address.to_string(), Login::default())));
         let standing = user.map_or(Standing::Owner, Standing::Agent);
         Self {
             here: (Handle::current(), Arc::downgrade(shared), standing),
             project: project.into(),
             there,
+            is_named,
         }
     }
 
@@ -91,11 +95,15 @@ impl Ends {
     }
 
     fn connect(&self) -> Result<(Client, Client)> {
-        let options = Options { project: self.project.clone(), ..Options::default() };
+        let options =
+            Options { project: self.project.clone(), failover: false, ..Options::default() };
         let (runtime, shared, standing) = self.here.clone();
         let here = Client::over(InProcess(runtime, shared, standing), options.clone())?;
         let there = self.there.clone().map(|(address, Login { credentials, tls })| {
-            Client::connect_with(&address, Options { credentials, tls, ..options })
+            Client::connect_with(
+                &address,
+                Options { credentials, tls, failover: self.is_named, ..options },
+            )
         });
         Ok((there.unwrap_or_else(|| Ok(here.clone()))?, here))
     }
@@ -135,8 +143,9 @@ pub(crate) async fn subscribe(
     request: SubscribeTable,
 ) -> Result<String> {
     let request = SubscribeTable { upstream: settle(shared, request.upstream), ..request };
-    let SubscribeTable { upstream: name, into, filter, .. } = request.clone();
+    let SubscribeTable { upstream: name, into, filter, raft_group, .. } = request.clone();
     session.check_following(&name.subject, &into)?;
+    session.check_leads(&into, raft_group).await?;
     let user = session.user().map(|user| user.name().to_owned());
     let before = session.upstream(&name);
     before.iter().try_for_each(Upstream::check_inactive)?;
@@ -157,13 +166,15 @@ pub(crate) async fn subscribe(
     };
     let (start, topic) = blocking(prepare).await.map_err(|error| match error.code() {
         // The caller would take that code to be about its own connection.
-        Code::Unavailable => error!(Io, "{}", error.message()),
+        Code::Unavailable | Code::NotLeader => error!(Io, "{}", error.message()),
         Code::Unauthenticated => {
             error!(Denied, "{name}: {}, under [remote.NAME] in the configuration", error.message())
         }
         _ => error,
     })?;
-    let state = UpstreamState { name, route, filter, start, id: random_id(), active: true, user };
+    let (id, is_highly_available) = (random_id(), raft_group.is_some());
+    let state =
+        UpstreamState { name, route, filter, start, id, active: true, user, is_highly_available };
     start_thread(shared, session.subscribe_table(&into, state).await?)?;
     Ok(topic)
 }
@@ -174,8 +185,11 @@ pub(crate) async fn unsubscribe(
     session: &Session,
     name: UpstreamName,
     remove_offset: bool,
+    raft_group: Option<u32>,
 ) -> Result<()> {
-    let upstream = session.unsubscribe_table(settle(shared, name), remove_offset).await?;
+    let upstream =
+        session.unsubscribe_table(settle(shared, name), remove_offset, raft_group).await?;
+    let remove_offset = remove_offset && !upstream.outlasts(raft_group);
     let UpstreamState { name, route, id, .. } = upstream.state().clone();
     let thread = shared
         .upstreams
@@ -192,7 +206,7 @@ pub(crate) async fn unsubscribe(
     .await
 }
 
-/// Takes up an upstream from before the start, unless its server may no longer be dialled.
+/// Takes up an upstream from before the start or from another leader, unless its server may no longer be dialled.
 pub(crate) fn resume(upstream: Upstream, shared: &Arc<Shared>) {
     let UpstreamState { name: UpstreamName { server, .. }, route, .. } = upstream.state();
     let allowed = match route {

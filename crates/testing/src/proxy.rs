@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -19,6 +20,7 @@ struct State {
     /// Whether bytes are lost on their way to the target, and on their way back.
     loses: [bool; 2],
     lost: usize,
+    delay: Duration,
     open: Vec<Arc<TcpStream>>,
     stopped: bool,
 }
@@ -34,6 +36,13 @@ impl Proxy {
                 connect(&state, client);
             }
         });
+        proxy
+    }
+
+    /// Closes every connection, until it is [pointed](Self::point) somewhere.
+    pub fn nowhere() -> Self {
+        let proxy = Self::to("");
+        proxy.point(None);
         proxy
     }
 
@@ -66,6 +75,11 @@ impl Proxy {
         self.state.lock().loses = [to_target, from_target];
     }
 
+    /// From now on, holds up what it forwards by this long.
+    pub fn delay(&self, delay: Duration) {
+        self.state.lock().delay = delay;
+    }
+
     /// How many bytes it has lost in all.
     pub fn lost(&self) -> usize {
         self.state.lock().lost
@@ -93,7 +107,9 @@ fn forward(state: &Mutex<State>, direction: usize, mut from: &TcpStream, mut to:
         // TCP never delivers what follows a hole.
         has_lost |= state.loses[direction];
         state.lost += if has_lost { read } else { 0 };
+        let delay = state.delay;
         drop(state);
+        thread::sleep(delay);
         if !has_lost && to.write_all(&bytes[..read]).is_err() {
             break;
         }

@@ -5,10 +5,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use tabletide_model::batch::Head;
 use tabletide_model::{
-    Ack, Column, Credentials, Definition, Endpoint, Error, Follow, Identity, Lease, Marks, Offset,
-    OpenWriter, Origin, Place, Position, PublishTable, Release, Repattern, Report, Result, Schema,
-    Shape, Status, Subject, Subscribe, SubscribeTable, Subscribed, TableInfo, UpstreamName,
-    WriterOpened,
+    Ack, ClusterChange, Column, Credentials, Definition, Endpoint, Error, Follow, Identity, Lease,
+    Marks, Offset, OpenWriter, Origin, Place, Position, PublishTable, Release, Repattern, Report,
+    Result, Schema, Shape, Status, Subject, Subscribe, SubscribeTable, Subscribed, TableInfo,
+    UpstreamName, WriterOpened,
 };
 
 use crate::{BundleHead, Peering};
@@ -31,6 +31,8 @@ pub enum Message {
     /// From a client that shares a table. The payload is a batch's body, then any ids of its rows,
     /// then the ids of those that are removed.
     Cycle(Cycle),
+    /// Between two nodes of a cluster, in their own encoding. The payload is any batch's body.
+    Raft(Vec<u8>),
     /// A client's first message.
     Hello {
         /// The project of everything that follows.
@@ -95,6 +97,10 @@ pub enum Message {
     Peer(Box<Peering>),
     /// From whoever dials, before all else. It is answered before more is said.
     Login(Box<Credentials>),
+    /// From a node, after a `Hello`: where clients reach its cluster's nodes, itself first.
+    Nodes(Vec<Endpoint>),
+    /// From a client that means another node, and has come here only for replicated tables.
+    Guest,
     /// From a client. The answer lists files, whose bytes then come in `Results`, each file's padded.
     Backup,
 }
@@ -102,7 +108,7 @@ pub enum Message {
 impl Message {
     /// Whether an encoded message is one of those that carry rows, and so may be large.
     pub(crate) fn may_be_large(first_byte: u8) -> bool {
-        first_byte <= 4
+        first_byte <= 5
     }
 }
 
@@ -154,7 +160,7 @@ pub struct Rows {
 }
 
 /// A request. Each is the session method of the same name.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub enum Call {
     CreateTable { subject: Subject, definition: Definition, exist_ok: bool },
@@ -170,9 +176,11 @@ pub enum Call {
     StopPublishTable { receiver: Endpoint, subject: Subject, action: Option<String> },
     Repattern(Repattern),
     SubscribeTable(SubscribeTable),
-    UnsubscribeTable { upstream: UpstreamName, remove_offset: bool },
+    UnsubscribeTable { upstream: UpstreamName, remove_offset: bool, raft_group: Option<u32> },
     Cover { project: String, pattern: Subject, on: bool },
     Covers,
+    CheckLeads(Subject, u32),
+    ChangeCluster(ClusterChange),
 }
 
 /// What a request gives.

@@ -230,7 +230,7 @@ fn only_its_user_or_an_admin_ends_a_push_a_follow_or_a_pattern() {
         let end = |client: &Client| {
             let all = [
                 client.stop_publish_table("127.0.0.1", receiver.port(), "t", None),
-                client.unsubscribe_table("", "t", None, true),
+                client.unsubscribe_table("", "t", None, true, None),
                 client.unsubscribe_unnamed("m/*"),
             ];
             all.map(|ended| ended.err().map(|error| error.code()))

@@ -17,6 +17,7 @@ use tabletide_testing::{
 use tempfile::TempDir;
 
 use crate::PROGRAM;
+use crate::crowd::among_crowd;
 use crate::machine::{
     assert_fails, client_that_waits, create, create_as, fill, patient_client, seed,
 };
@@ -67,82 +68,12 @@ impl Site {
     }
 }
 
-/// Clients that each repeat a step until they are stopped.
-#[derive(Default)]
-struct Crowd {
-    steps: [AtomicU64; 6],
-    stopped: AtomicBool,
-}
-
-/// Stops a crowd even if the test fails, so that its threads can be joined.
-struct Stopper<'a>(&'a Crowd);
-
-impl Drop for Stopper<'_> {
-    fn drop(&mut self) {
-        self.0.stopped.store(true, Ordering::SeqCst);
-    }
-}
-
-impl Crowd {
-    fn repeat(&self, member: usize, mut step: impl FnMut(u64)) {
-        while !self.stopped.load(Ordering::SeqCst) {
-            step(self.steps[member].load(Ordering::SeqCst));
-            self.steps[member].fetch_add(1, Ordering::SeqCst);
-        }
-    }
-
-    /// Waits until each has begun and finished a step.
-    fn await_progress(&self) {
-        let steps = || self.steps.each_ref().map(|steps| steps.load(Ordering::SeqCst));
-        let before = steps();
-        wait_until("progress", || steps().iter().zip(before).all(|(&now, then)| now > then + 1));
-    }
-}
-
-fn write_batches(history: &History, writer: &Writer, rows: Range<u64>) {
-    for first in rows.clone().step_by(4) {
-        writer.write(&history.send(2, first..first + 4).data).unwrap();
-    }
-    writer.flush().unwrap();
-    history.acknowledge(2, rows.end);
-}
-
-fn write_rows(history: &History, writer: &Writer, rows: Range<u64>) {
-    for row in rows.clone() {
-        let data = history.send(3, row..row + 1).data;
-        let id = data["id"].as_primitive::<UInt64Type>().value(0);
-        let text = |column| data[column].as_string::<i32>().value(0).into();
-        writer.write_row(&[id.into(), text("sym"), text("text")]).unwrap();
-    }
-    writer.flush().unwrap();
-    history.acknowledge(3, rows.end);
-}
-
 #[test]
 fn publishers_and_subscribers_run_through_kills_pauses_and_cuts() {
     let (mut site, mut random) = (Site::start(), fastrand::Rng::with_seed(seed()));
-    let (client, crowd) = (&site.client.clone(), &Crowd::default());
+    let client = &site.client.clone();
     let history = &create(client, "t");
-    let writers = [(); 2].map(|()| client.writer("t").unwrap());
-    let mut rows = client.subscribe("t", Start::Earliest.into()).unwrap();
-    let mut watcher = history.watch(0);
-    thread::scope(|scope| {
-        let _stopper = Stopper(crowd);
-        for writer in 0..2 {
-            let publish = move |n| _ = history.publish(client, writer, 3 * n..3 * n + 3).unwrap();
-            scope.spawn(move || crowd.repeat(writer as usize, publish));
-        }
-        scope.spawn(|| {
-            crowd.repeat(2, |n| write_batches(history, &writers[0], 40 * n..40 * n + 40))
-        });
-        scope.spawn(|| crowd.repeat(3, |n| write_rows(history, &writers[1], 20 * n..20 * n + 20)));
-        scope.spawn(|| crowd.repeat(4, |_| drop(history.consume(client))));
-        scope.spawn(|| {
-            crowd.repeat(5, |_| {
-                let delivery = rows.poll(Duration::from_millis(50)).transpose();
-                delivery.into_iter().for_each(|delivery| _ = watcher.take(delivery).unwrap());
-            });
-        });
+    among_crowd(client, history, |crowd| {
         for round in 0..18 {
             crowd.await_progress();
             if random.bool() {
@@ -154,10 +85,7 @@ fn publishers_and_subscribers_run_through_kills_pauses_and_cuts() {
                 _ => site.proxy.cut(),
             }
         }
-        crowd.await_progress();
     });
-    let end = client.table("t").unwrap().offsets.end;
-    assert_eq!(crate::peers::follow(&mut rows, &mut watcher, end), 0);
     site.restart();
     history.consume(client).unwrap();
     history.check(client);

@@ -5,7 +5,9 @@
 
 mod archive;
 mod checker;
+mod cluster;
 mod crashes;
+mod crowd;
 mod damage;
 mod disk_trouble;
 mod folder;

@@ -7,7 +7,8 @@ use tabletide_model::{Ack, Batch, Code, Error, Outcome, Result};
 use tabletide_wire::{Message, STREAMS};
 
 use super::stream::{self, Stream};
-use crate::link::{Backoff, Link, is_lost, unexpected};
+use crate::link::{Link, is_lost, unexpected};
+use crate::search::Search;
 use crate::send::Bundler;
 use crate::{Client, interrupt};
 
@@ -50,10 +51,14 @@ impl Connection {
         let now = Instant::now();
         let deadline = now + client.options().publish_timeout;
         let mut attempt = Attempt { client, table, pack, deadline, stream: None };
-        let (mut idle, mut backoff) = (client.idle_connection(Some(now)), Backoff::default());
+        // One that has had the table is at its leader.
+        let idle = client.idle_connection(Some(now), |idle| idle.streams.contains_key(table));
+        let mut idle =
+            idle.or_else(|| client.idle_connection(Some(now), |idle| idle.link.node.is_none()));
+        let mut search = idle.as_ref().map(|idle| Search::at(&idle.link)).unwrap_or_default();
         loop {
             let reused = idle.as_ref().is_some_and(|idle| idle.streams.contains_key(table));
-            let error = match attempt.run(idle.take()) {
+            let error = match attempt.run(idle.take(), &search) {
                 Ok(ack) => return Ok(ack),
                 Err(error) => attempt.verdict(error),
             };
@@ -62,9 +67,10 @@ impl Connection {
             if reused && outdated && error.outcome() == Some(Outcome::NotWritten) {
                 attempt.stream = None;
             } else if is_lost(&error) && Instant::now() < deadline {
-                interrupt::sleep(backoff.next()).map_err(|error| attempt.verdict(error))?;
+                interrupt::sleep(search.after(client, &error))
+                    .map_err(|error| attempt.verdict(error))?;
             } else {
-                return Err(error);
+                return Err(search.explain(error));
             }
         }
     }
@@ -79,11 +85,11 @@ impl Attempt<'_> {
     }
 
     /// After any error the connection is dropped, with whatever state the error left it in.
-    fn run(&mut self, idle: Option<Connection>) -> Result<Ack> {
+    fn run(&mut self, idle: Option<Connection>, search: &Search) -> Result<Ack> {
         let resume = self.stream.as_mut().map(Stream::relink);
         let mut connection = match idle.filter(|idle| idle.streams.len() < STREAMS) {
             Some(connection) => connection,
-            None => Connection::new(self.client.dial_once()?),
+            None => Connection::new(search.dial(self.client)?),
         };
         let (Connection { link, streams, .. }, deadline) = (&mut connection, Some(self.deadline));
         if let Some(resume) = resume {
@@ -102,7 +108,7 @@ impl Attempt<'_> {
         stream.frame(&mut link.outbox, false);
         link.flush()?;
         let Message::Ack(ack) = link.reply(deadline)? else { return Err(unexpected()) };
-        let ack = ack?;
+        let ack = ack.inspect_err(|refusal| stream.refused(refusal))?;
         stream.acknowledge(&ack)?;
         streams.extend(self.stream.take().map(|s| (table.unwrap_or_else(|| self.table.into()), s)));
         self.client.put_back(connection);

@@ -15,7 +15,8 @@ use super::Written;
 use super::stream::{self, Stream};
 use crate::Client;
 use crate::interrupt::{self, SLICE};
-use crate::link::{Backoff, Link, Socket, is_lost, unexpected};
+use crate::link::{Link, Socket, is_lost, unexpected};
+use crate::search::Search;
 
 /// Gathered rows leave at this size without waiting for an acknowledgement.
 const GATHER_BYTES: usize = 256 << 10;
@@ -275,10 +276,11 @@ impl Pipeline {
 
     /// The writer's thread.
     pub(super) fn run(&self, client: &Client, link: Link) {
-        let (mut link, mut backoff) = (Ok(link), Backoff::default());
+        let (mut search, mut link) = (Search::at(&link), Ok(link));
         let timeout = client.options().publish_timeout;
         loop {
             let before = self.state.lock().acknowledged;
+            let afresh = link.as_ref().map(Search::at).unwrap_or_default();
             let error = link.map_or_else(|error| error, |mut link| self.listen(&mut link, timeout));
             let mut state = self.state.lock();
             if !is_lost(&error) {
@@ -290,7 +292,7 @@ impl Pipeline {
             state.outbox.iter_mut().for_each(|outbox| *outbox = Outbox::default());
             let request = state.stream.relink();
             if state.acknowledged > before {
-                backoff = Backoff::default();
+                search = afresh;
             }
             // An idle writer has no need of a server.
             self.needed.wait_while(&mut state, |s| s.failure.is_none() && !s.has_unsent());
@@ -300,10 +302,11 @@ impl Pipeline {
             let deadline = state.waiting_since + timeout;
             drop(state);
             if Instant::now() >= deadline {
-                return self.fail(error.within(format_args!("gave up after {timeout:?}")));
+                return self
+                    .fail(search.explain(error).within(format_args!("gave up after {timeout:?}")));
             }
-            std::thread::sleep(backoff.next());
-            link = client.dial_once().and_then(|mut link| {
+            std::thread::sleep(search.after(client, &error));
+            link = search.dial(client).and_then(|mut link| {
                 stream::open(&mut link, 0, request, Some(deadline))??;
                 let mut state = self.state.lock();
                 state.check()?;
@@ -333,7 +336,8 @@ impl Pipeline {
         while let Some(received) = frame {
             match received.message {
                 Message::Ack(ack) => {
-                    state.acknowledge(ack?)?;
+                    let ack = ack.inspect_err(|refusal| state.stream.refused(refusal))?;
+                    state.acknowledge(ack)?;
                     state.waiting_since = Instant::now();
                 }
                 Message::Heartbeat => {}

@@ -126,6 +126,13 @@ impl Stream {
         self.pending.pop_front().ok_or_else(unexpected)
     }
 
+    /// Takes the refusal of the oldest batch in flight. If that was not written, nor were the rest.
+    pub(super) fn refused(&mut self, refusal: &Error) {
+        if refusal.outcome() == Some(Outcome::NotWritten) {
+            self.pending.iter_mut().filter(|p| !p.in_doubt).for_each(|p| p.sent_after = None);
+        }
+    }
+
     /// Says in an error what became of the pending batches. If the server refused the oldest, it
     /// refuses the rest too, but it cannot speak for what an earlier link delivered.
     pub(super) fn verdict(&self, error: Error) -> Error {

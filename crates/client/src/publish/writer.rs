@@ -61,8 +61,11 @@ pub struct Writer {
 
 impl Writer {
     pub(crate) fn open(client: &Client, subject: Subject, options: WriterOptions) -> Result<Self> {
-        let (mut link, named) = (client.dial()?, options.name.is_some());
-        let stream = Stream::open(&mut link, 0, subject, options.name, None)?;
+        let (link, stream) = client.open(|mut link| {
+            let stream = Stream::open(&mut link, 0, subject.clone(), options.name.clone(), None)?;
+            Ok((link, stream))
+        })?;
+        let named = options.name.is_some();
         let (schema, zone) = (stream.opened.schema.clone(), client.options().zone.clone());
         let pipeline =
             Arc::new(Pipeline::new(stream, &link, zone.as_deref(), options.buffer_bytes.max(1)));

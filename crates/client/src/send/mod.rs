@@ -13,6 +13,7 @@ use tabletide_wire::{Answer, Message};
 
 use crate::Client;
 use crate::link::unexpected;
+use crate::publish::Connection;
 
 impl Client {
     /// Sends rows as one message to a subject or pattern that is no table's name, and returns how
@@ -50,7 +51,8 @@ impl Client {
     }
 
     fn send_labelled(&self, subject: &str, data: &RecordBatch, label: Label) -> Result<u64> {
-        let mut connection = self.connection(Self::dial)?;
+        let idle = self.idle_connection(None, |idle| idle.link.node.is_none());
+        let mut connection = idle.map_or_else(|| self.dial().map(Connection::new), Ok)?;
         let link = &mut connection.link;
         let unknown = |error: tabletide_model::Error| error.with_outcome(Outcome::Unknown);
         connection.bundler.add(subject, data, label, &mut link.outbox)?;

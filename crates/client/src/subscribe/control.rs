@@ -6,7 +6,7 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use tabletide_model::{Code, Release, Result, Subject, Subscribe};
+use tabletide_model::{Code, Endpoint, Release, Result, Subject, Subscribe};
 use tabletide_wire::Call;
 
 use super::Uplink;
@@ -41,6 +41,8 @@ pub(crate) struct Control {
     pub(super) wanted: Option<Mutex<Wanted>>,
     /// Held while its patterns are being changed on the server.
     pub(super) changing: Mutex<()>,
+    /// The node at which it is a guest.
+    pub(super) node: Mutex<Option<Endpoint>>,
     uplink: Arc<Uplink>,
     /// Set while `state` is locked.
     stopped: AtomicBool,
@@ -67,6 +69,7 @@ impl Control {
             request,
             wanted,
             changing: Mutex::default(),
+            node: Mutex::default(),
             uplink,
             stopped: false.into(),
             state,
@@ -129,7 +132,7 @@ impl Control {
         let Subscribe { subject, action, subscriber, .. } = self.request.clone();
         let Some((action, processed)) = action.zip(self.uplink.processed()) else { return Ok(()) };
         let release = Release { subject, action, subscriber, processed };
-        match self.client.call_over(Call::Release(release), Client::dial_once) {
+        match self.client.call_within(Call::Release(release), Duration::ZERO) {
             Err(error) if error.code() != Code::NoSuchTable => {
                 Err(error.within("the position is not saved"))
             }

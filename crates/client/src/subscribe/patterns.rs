@@ -75,7 +75,8 @@ impl Patterns {
         loop {
             // Its reader waits for this before it connects again, and so asks for the right ones.
             let changing = self.0.changing.lock();
-            match client.call(Call::Repattern(change.clone())) {
+            let node = self.0.node.lock().clone();
+            match client.call_at(node.as_ref(), Call::Repattern(change.clone())) {
                 Ok(Answer::Places(places, _)) => {
                     let mut wanted = wanted.lock();
                     wanted.begin(places);

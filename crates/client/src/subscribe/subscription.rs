@@ -14,7 +14,8 @@ use super::feed::{Feed, Manner};
 use super::patterns::{self, Wanted};
 use super::uplink::{Receipt, Terms};
 use super::{Closer, Control, Delivery, Patterns, SubscribeOptions, command};
-use crate::link::{Backoff, Link, is_lost, is_passing, lost, unexpected};
+use crate::link::{Link, is_lost, is_passing, lost, unexpected};
+use crate::search::Search;
 use crate::{Client, interrupt};
 
 type OnCommand = Box<dyn FnMut(&str, Result<Vec<String>>) + Send>;
@@ -33,7 +34,7 @@ pub struct Subscription {
     began: Instant,
     pub(super) auto_ack: bool,
     reconnect: bool,
-    backoff: Backoff,
+    search: Search,
     /// What the next poll acknowledges.
     last: Option<Receipt>,
     /// Why there will be no more.
@@ -53,6 +54,13 @@ fn ask(mut link: Link, request: &Message) -> Result<Link> {
 fn answer(link: &mut Link) -> Result<Answer> {
     let Message::Answer(answer) = link.reply(None)? else { return Err(unexpected()) };
     answer.map(|answer| *answer)
+}
+
+fn open(client: &Client, request: &Message) -> Result<(Link, Answer)> {
+    client.open(|link| {
+        let mut link = ask(link, request)?;
+        answer(&mut link).map(|answer| (link, answer))
+    })
 }
 
 impl Subscription {
@@ -79,8 +87,8 @@ impl Subscription {
         request: Subscribe,
         options: &SubscribeOptions,
     ) -> Result<Self> {
-        let mut link = ask(client.dial()?, &Message::Subscribe(request.clone().into()))?;
-        let Answer::Subscribed(opened, server) = answer(&mut link)? else {
+        let asked = Message::Subscribe(request.clone().into());
+        let (link, Answer::Subscribed(opened, server)) = open(client, &asked)? else {
             return Err(unexpected());
         };
         let request = Subscribe { stop: opened.stop, ..request };
@@ -100,8 +108,11 @@ impl Subscription {
         let mut wanted =
             Wanted { patterns: patterns.iter().cloned().collect(), ..Wanted::default() };
         let request = Follow { patterns, each: each.clone(), resume: None, age: Duration::ZERO };
-        let mut link = ask(client.dial()?, &Message::Follow(request.into()))?;
-        let Answer::Places(places, server) = answer(&mut link)? else { return Err(unexpected()) };
+        let (link, Answer::Places(places, server)) =
+            open(client, &Message::Follow(request.into()))?
+        else {
+            return Err(unexpected());
+        };
         wanted.begin(places);
         let (schema, start) =
             ("subject string".parse()?, Position { identity: Identity::MESSAGES, offset: 0 });
@@ -137,16 +148,18 @@ impl Subscription {
         let mut feed = Feed::new(&opened, manner)?;
         feed.attach(&link);
         let action = request.saved_as().map_or(String::new(), |action| format!("/{action}"));
+        let control = Arc::new(Control::new(client.clone(), request, wanted, feed.uplink.clone()));
+        control.node.lock().clone_from(&link.node);
         Ok(Self {
             topic: format!("{server}{}{action}", opened.subject),
-            control: Arc::new(Control::new(client.clone(), request, wanted, feed.uplink.clone())),
+            control,
+            search: Search::at(&link),
             began: Instant::now(),
             feed,
             link: Some(link),
             opened,
             auto_ack: !options.manual_ack,
             reconnect: !options.no_reconnect,
-            backoff: Backoff::default(),
             last: None,
             end: None,
             cut_off: false,
@@ -301,7 +314,7 @@ impl Subscription {
             };
             let Some(frame) = frame else { return Ok(None) };
             if matches!(frame.message, Message::Answer(Ok(_))) {
-                (self.backoff, self.cut_off) = (Backoff::default(), false);
+                (self.search, self.cut_off) = (Search::at(link), false);
             }
             // Another thread may have refused a delivery, which a heartbeat gives a chance to come.
             let is_heartbeat = matches!(frame.message, Message::Heartbeat);
@@ -328,9 +341,10 @@ impl Subscription {
         let Control { client, request, wanted, changing, .. } = &*self.control;
         let Some(wanted) = wanted else {
             let request = Subscribe { resume: Some(self.feed.lane.next), ..request.clone() };
-            return ask(client.dial_once()?, &Message::Subscribe(request.into()));
+            return ask(self.search.dial(client)?, &Message::Subscribe(request.into()));
         };
-        let (link, _changing) = (client.dial_once()?, changing.lock());
+        let (link, _changing) = (self.search.dial(client)?, changing.lock());
+        self.control.node.lock().clone_from(&link.node);
         let Wanted { patterns, starts } = &*wanted.lock();
         let mut places = starts.clone();
         places.extend(self.feed.places().map(|place| (place.position.identity, place)));
@@ -347,7 +361,7 @@ impl Subscription {
             Err(error) if is_lost(&error) => {
                 let left =
                     deadline.map_or(Duration::MAX, |d| d.saturating_duration_since(Instant::now()));
-                self.control.pause(self.backoff.next().min(left));
+                self.control.pause(self.search.after(&self.control.client, &error).min(left));
             }
             // The transport has closed for good, which must not pass for a clean end.
             Err(error) if error.code() == Code::Closed => self.end = Some(lost(error.message())),
@@ -369,7 +383,7 @@ impl Subscription {
         if !may_return {
             self.end = Some(error);
         } else if self.reconnect {
-            self.control.pause(self.backoff.next());
+            self.control.pause(self.search.after(&self.control.client, &error));
         } else if !self.control.is_stopped() {
             // Only the server can tell an unsubscribe from a broken link.
             let refusal = self.resume().ok().and_then(|mut link| answer(&mut link).err());

@@ -65,7 +65,10 @@ impl DeadLetters {
 
     /// Returns once the rows are safe. `columns` are those that members get.
     pub(super) async fn store(&self, piece: &Piece, columns: &Schema) -> Result<()> {
-        let (&Self { ref session, ref subject, storage, raft_group }, Piece { chunk, form, rows, .. }) = (self, piece);
+        let (
+            &Self { ref session, ref subject, storage, raft_group },
+            Piece { chunk, form, rows, .. },
+        ) = (self, piece);
         let mut data = form.deliver(chunk, rows)?.batch.to_arrow(columns)?;
         // Dead letters of dead letters have an offset already.
         let schema = columns.with_offsets().unwrap_or_else(|_| columns.clone());

@@ -53,7 +53,11 @@ impl Admission {
         let mut batch = publish.batch.clone();
         if let Some(keys) = &mut self.keys {
             let (subject, most) = (&table.subject, shared.max_keys);
-            ensure!(self.keyed == self.end, NotLeader, "another node has led since the writer began");
+            ensure!(
+                self.keyed == self.end,
+                NotLeader,
+                "another node has led since the writer began"
+            );
             let fits = self.end - earliest + batch.rows() as u64 <= most;
             ensure!(fits, Limit, "{subject} may hold {most} keys; trim it, or give it a retention");
             let columns = batch.unpack(&definition.schema)?;

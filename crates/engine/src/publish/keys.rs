@@ -127,13 +127,18 @@ pub(super) async fn load_keys(table: &Arc<Table>) -> Result<()> {
     let (keys, unread, store) = {
         let admission = &mut *table.admission.lock();
         let is_behind = admission.keyed < admission.end;
-        let Some((keys, store)) = admission.keys.as_mut().zip(table.home.store()).filter(|_| is_behind)
+        let Some((keys, store)) =
+            admission.keys.as_mut().zip(table.home.store()).filter(|_| is_behind)
         else {
             return Ok(());
         };
         // If this is cancelled, the next begins again.
         let keys = std::mem::replace(keys, Keys::new(&definition).expect("it has a key"));
-        (keys, std::mem::take(&mut admission.keyed).max(retained.start)..retained.end, store.clone())
+        (
+            keys,
+            std::mem::take(&mut admission.keyed).max(retained.start)..retained.end,
+            store.clone(),
+        )
     };
     let keys = tokio::task::spawn_blocking(move || read_keys(&store, &loading, keys, unread));
     let keys = keys.await.map_err(|_| stopping())??;
@@ -153,7 +158,8 @@ fn read_keys(
     while !unread.is_empty() {
         match reader.read(unread.clone()) {
             Ok(read) => {
-                let rows = read.rows.into_iter().filter(|rows| rows.stamp.offsets.start < unread.end);
+                let rows =
+                    read.rows.into_iter().filter(|rows| rows.stamp.offsets.start < unread.end);
                 for Rows { stamp, batch, .. } in rows {
                     // A trimmed row's key may have come again, so it must not be taken in.
                     let first = stamp.offsets.start.max(unread.start);
@@ -165,7 +171,11 @@ fn read_keys(
                 unread.start = read.scanned;
             }
             // Rows that are lost or have just been trimmed may be published again.
-            Err(error) if error.code() == Code::Damaged && table.home.group.is_some() && store.is_damaged() => {
+            Err(error)
+                if error.code() == Code::Damaged
+                    && table.home.group.is_some()
+                    && store.is_damaged() =>
+            {
                 return Err(table.home.not_leader());
             }
             Err(error) if error.code() == Code::Damaged => {

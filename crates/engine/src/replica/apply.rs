@@ -35,7 +35,8 @@ impl Committer {
         let (catalog, store) = (&self.shared.catalog, self.home.store());
         match note {
             Note::Create(state) => {
-                let pins = state.derivation.is_some().then(|| Restored::at_start(catalog, &self.home));
+                let pins =
+                    state.derivation.is_some().then(|| Restored::at_start(catalog, &self.home));
                 self.add_tables(vec![*state], pins.unwrap_or_default());
             }
             Note::Drop(id) => {

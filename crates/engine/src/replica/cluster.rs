@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use tabletide_model::{
-    CLUSTER_GROUP, ClusterChange, Endpoint, RaftGroupInfo, Result, Subject,
-    ensure, error,
+    CLUSTER_GROUP, ClusterChange, Code, Endpoint, Outcome, RaftGroupInfo, Result, Subject,
+    TableInfo, ensure, error,
 };
 
-use crate::{Right, Session};
 use crate::committer::stopping;
 use crate::home::Home;
 use crate::table::Table;
+use crate::{Right, Session};
 
 /// Whatever runs consensus for the engine's [replicas](crate::Replicas).
 pub trait Cluster: Send + Sync {
@@ -30,7 +30,7 @@ pub trait Cluster: Send + Sync {
     fn change(&self, change: ClusterChange) -> BoxFuture<'_, Result<()>>;
     /// The groups as they stand.
     fn describe(&self) -> Vec<RaftGroupInfo>;
-    /// Where clients reach the nodes.
+    /// Where clients reach the nodes, this one first.
     fn addresses(&self) -> Vec<Endpoint>;
 }
 
@@ -51,12 +51,14 @@ impl Session {
 
     /// A guest is sent back to its own node for all but replicated tables.
     pub(crate) fn check_welcome(&self, subject: &Subject, is_replicated: bool) -> Result<()> {
-        let welcome = is_replicated || !self.is_guest;
-        ensure!(welcome, Unavailable, "{subject} is not replicated, and its server is away");
-        Ok(())
+        if is_replicated || !self.is_guest {
+            return Ok(());
+        }
+        let away = error!(Unavailable, "the server is away, and the others have no {subject}");
+        Err(away.with_outcome(Outcome::NotWritten))
     }
 
-    /// Where clients reach the nodes of this server's cluster, if it is in one.
+    /// Where clients reach the nodes of this server's cluster, if it is in one: itself first.
     pub fn nodes(&self) -> Vec<Endpoint> {
         self.cluster().map(|cluster| cluster.addresses()).unwrap_or_default()
     }
@@ -67,6 +69,7 @@ impl Session {
 
     /// Adds or removes a node, and waits until every group has.
     pub async fn change_cluster(&self, change: ClusterChange) -> Result<()> {
+        self.check_admin()?;
         self.needed_cluster()?.change(change).await
     }
 
@@ -96,8 +99,18 @@ impl Session {
         table.home.lead().await.map(|()| table)
     }
 
+    /// As [`table`](Self::table), with all that the cluster has acknowledged.
+    pub async fn latest_table(&self, subject: &Subject) -> Result<TableInfo> {
+        let caught_up = self.catch_up_on(subject).await;
+        // What it may not know of is refused first.
+        self.table(subject).map_err(|error| match caught_up {
+            Err(unsure) if error.code() == Code::NoSuchTable => unsure,
+            _ => error,
+        })
+    }
+
     /// Waits until a table has here all that has been acknowledged, unless its group has no leader.
-    pub async fn catch_up_on(&self, subject: &Subject) -> Result<()> {
+    pub(crate) async fn catch_up_on(&self, subject: &Subject) -> Result<()> {
         let table = self.seek(subject).await?;
         if let Some(cluster) = self.cluster().filter(|_| table.home.tenure().is_none()) {
             let _ = cluster.catch_up(table.home.group).await;

@@ -17,6 +17,7 @@ use super::{Cluster, Replica};
 use crate::committer::{Committer, stopping};
 use crate::engine::{Shared, spawn};
 use crate::home::Home;
+use crate::table::Table;
 use crate::{Engine, Push, Upstream};
 
 const NODE: &str = "node";
@@ -28,6 +29,14 @@ pub struct Duties {
     pub pushes: Vec<Push>,
     /// What they follow.
     pub upstreams: Vec<Upstream>,
+}
+
+impl Duties {
+    pub(crate) fn of(shared: &Arc<Shared>, tables: &[Arc<Table>]) -> Self {
+        let pushes = tables.iter().flat_map(|table| Push::all(shared, table)).filter(Push::exists);
+        let upstreams = tables.iter().flat_map(Upstream::of).filter(Upstream::is_active);
+        Self { pushes: pushes.collect(), upstreams: upstreams.collect() }
+    }
 }
 
 /// With its committer.
@@ -77,10 +86,7 @@ impl Groups {
     }
 
     pub(crate) fn assign(&self, shared: &Arc<Shared>, home: &Home) {
-        let tables = shared.catalog.of(home);
-        let pushes = tables.iter().flat_map(|table| Push::all(shared, table)).collect();
-        let upstreams = tables.iter().flat_map(Upstream::of).filter(Upstream::is_active).collect();
-        self.duties.get().map(|duties| duties.send(Duties { pushes, upstreams }));
+        self.duties.get().map(|duties| duties.send(Duties::of(shared, &shared.catalog.of(home))));
     }
 }
 
@@ -131,13 +137,14 @@ impl Replicas {
         let (home, disk) = (Home::new(Some(group)), Prefixed::new(groups.disk()?.clone(), group));
         let options = Options { seed: shared.random.lock().u64(..), ..groups.options.clone() };
         shared.catalog.add_home(&home);
-        let opened = Log::open(Arc::new(disk), &options, |replayed| shared.catalog.replay(replayed));
+        let opened =
+            Log::open(Arc::new(disk), &options, |replayed| shared.catalog.replay(replayed));
         let (log, recovery) = opened.inspect_err(|_| shared.catalog.remove_home(&home))?;
         let store = home.store.get_or_init(|| log.store().clone()).clone();
         let replica =
             Replica { shared: shared.clone(), home: home.clone(), store, is_new: recovery.is_new };
         let committer = Committer::new(shared.clone(), home, Some(log));
-        open.insert(group, (replica.clone(), spawn("replica", move || committer.run())?));
+        open.insert(group, (replica.clone(), spawn("committer", move || committer.run())?));
         Ok(replica)
     }
 
@@ -164,7 +171,11 @@ impl Replicas {
     }
 
     /// The vote comes first: what a crash leaves without it is discarded at the next start.
-    fn each_file(&self, group: u32, work: impl Fn(&Prefixed, &str) -> io::Result<()>) -> Result<()> {
+    fn each_file(
+        &self,
+        group: u32,
+        work: impl Fn(&Prefixed, &str) -> io::Result<()>,
+    ) -> Result<()> {
         let disk = Prefixed::new(self.0.groups.disk()?.clone(), group);
         let done = disk.list().and_then(|mut names| {
             names.sort_by_key(|name| name != VOTE);

@@ -61,14 +61,20 @@ impl Replica {
                 views: restored.take_views(),
                 floors: tables.iter().map(|(table, held, _)| (table.id, held.start)).collect(),
             });
-            Ok(Image { applied: committer.group_log().applied().clone(), contents, replica, tables })
+            Ok(Image {
+                applied: committer.group_log().applied().clone(),
+                contents,
+                replica,
+                tables,
+            })
         };
         self.home.queue.run(take).await
     }
 
     /// Begins taking rows, and says where each table ends here.
     pub async fn expect(&self) -> Result<(Transfer, Vec<(TableId, Offset)>)> {
-        let (transfer, replica) = (Transfer { replica: self.clone(), id: random_id() }, self.clone());
+        let (transfer, replica) =
+            (Transfer { replica: self.clone(), id: random_id() }, self.clone());
         let begin = move |committer: &mut Committer| {
             committer.group_log().expect_arrivals(transfer.id)?;
             let tables = replica.shared.catalog.of(&replica.home);
@@ -113,7 +119,10 @@ impl Image {
 }
 
 impl Transfer {
-    async fn with_log(&self, work: impl FnOnce(&mut Log) -> Result<()> + Send + 'static) -> Result<()> {
+    async fn with_log(
+        &self,
+        work: impl FnOnce(&mut Log) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         self.replica.ask(Order::Store, |committer| work(committer.group_log())).await
     }
 
@@ -146,7 +155,8 @@ impl Committer {
         catalog.commit_time(state.commit_time);
         let lacks = |&(id, floor): &_| catalog.get(id).is_some_and(|t| t.offsets().end < floor);
         let has_gap = floors.iter().any(lacks);
-        let mut states: HashMap<_, TableState> = state.tables.into_iter().map(|t| (t.id, t)).collect();
+        let mut states: HashMap<_, TableState> =
+            state.tables.into_iter().map(|t| (t.id, t)).collect();
         let (stale, kept): (Vec<_>, _) =
             catalog.of(&self.home).into_iter().partition(|table| has_gap && !table.durable);
         stale.iter().for_each(|view| catalog.withdraw(view));

@@ -109,7 +109,8 @@ impl Cursor {
 
     /// A subscriber goes to another node for rows that this one's copy has lost.
     fn explain(&self, error: Error) -> Error {
-        let (home, error) = (&self.table.home, error.within(format_args!("table {}", self.table.subject)));
+        let (home, error) =
+            (&self.table.home, error.within(format_args!("table {}", self.table.subject)));
         if home.group.is_none() || self.pinned || error.code() != Code::Damaged {
             return error;
         }

@@ -130,11 +130,11 @@ impl Push {
     /// Ends it, and fails, if its user may no longer read its table.
     fn check_right(&self) -> Result<()> {
         self.shared.check_push(&self.table, self.settings.user.as_deref()).inspect_err(|why| {
-            let Self { shared, table, key, .. } = self;
+            let Self { table, key, .. } = self;
             if self.exists() {
                 tracing::warn!("the {key} of {} has ended: {}", table.subject, why.message());
                 let _ = table.subscribers.lock().unsubscribe(table, Some(key.clone()), true);
-                shared.queue.save_later(table.clone());
+                table.home.queue.save_later(table.clone());
             }
         })
     }

@@ -8,7 +8,6 @@ use tabletide_log::Store;
 use tabletide_model::{Position, Result, TableId};
 
 use crate::catalog::Catalog;
-use crate::engine::Shared;
 use crate::home::Home;
 use crate::table::{Pin, Table};
 
@@ -33,9 +32,8 @@ pub(crate) struct Restored {
 
 impl Restored {
     /// To be called before any log is told of a trim.
-    pub(crate) fn read(shared: &Shared) -> Result<Self> {
-        let views = shared.home.store().map(|store| store.read_beside(FILE)).transpose()?;
-        Ok(Self::new(views.flatten().unwrap_or_default(), &shared.catalog))
+    pub(crate) fn read(store: &Store, catalog: &Catalog) -> Result<Self> {
+        Ok(Self::new(store.read_beside(FILE)?.unwrap_or_default(), catalog))
     }
 
     /// For a view that has just been made on another node, and begins with the rows that there are.

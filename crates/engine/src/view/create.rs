@@ -188,8 +188,7 @@ pub(super) async fn create(
         committer.log(&[Note::Create(Box::new(state.clone()))])?;
         let table = making.shared.catalog.build(state);
         map.zip(first).map_or(Ok(()), |(map, source)| attach(&table, source, map))?;
-        let running =
-            machine.map(|machine| Running::start(&making.shared, &table, machine, None));
+        let running = machine.map(|machine| Running::start(&making.shared, &table, machine, None));
         let running = running.transpose().inspect_err(|error| fail(&table, error));
         making.shared.list(&table);
         Ok((table, running.ok().flatten()))

@@ -37,11 +37,7 @@ enum Way {
 
 impl Inlet {
     /// Starts at `from` for a machine that was restored, and otherwise with all the source has.
-    pub(super) fn open(
-        source: &Arc<Table>,
-        width: usize,
-        from: Option<Offset>,
-    ) -> Result<Self> {
+    pub(super) fn open(source: &Arc<Table>, width: usize, from: Option<Offset>) -> Result<Self> {
         let (root, mut fetched) = (source.root(), VecDeque::new());
         let tap = Arc::new(Tap::new(root.backlog.clone()));
         let (way, next) = if root.durable {

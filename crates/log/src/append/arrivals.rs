@@ -124,7 +124,12 @@ impl Log {
 
     /// Puts `state`, which is as of `applied`, in place of the owner's, at one stroke with the rows
     /// of a transfer.
-    pub fn install(&mut self, transfer: Option<u64>, state: Vec<u8>, applied: Applied) -> Result<()> {
+    pub fn install(
+        &mut self,
+        transfer: Option<u64>,
+        state: Vec<u8>,
+        applied: Applied,
+    ) -> Result<()> {
         match transfer {
             Some(id) => self.seal_arrivals(id)?,
             None => self.forget_arrivals(),

@@ -1,8 +1,8 @@
 //! The log's one writer: commits groups of records.
 
-mod hold;
 mod arrivals;
 mod entries;
+mod hold;
 mod roll;
 
 use std::io;
@@ -12,9 +12,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tabletide_model::{Error, Outcome, Result, TableId};
 
-pub use self::hold::Held;
 use self::arrivals::Arrivals;
 pub(crate) use self::entries::{Ledger, Unapplied};
+pub use self::hold::Held;
 pub(crate) use self::roll::{begin_segment, save_checkpoint};
 use crate::disk::{BLOCK, File, is_full};
 use crate::index::Run;

@@ -62,14 +62,18 @@ impl Log {
         })
     }
 
-    pub(super) fn try_roll(&mut self, number: u64, state: Vec<u8>, applied: Applied) -> io::Result<()> {
+    pub(super) fn try_roll(
+        &mut self,
+        number: u64,
+        state: Vec<u8>,
+        applied: Applied,
+    ) -> io::Result<()> {
         let (store, old) = (self.store.clone(), self.segment);
         let mut contents = store.contents.lock();
         let last_spans = contents.tables.iter().filter_map(|(&t, s)| Some((t, s.spans.last()?)));
         let mut spans: Spans =
             last_spans.filter(|(_, s)| s.segment == old).map(|(t, s)| (t, s.clone())).collect();
-        let segment =
-            SegmentId { number, generation: 0, salt: contents.random.u32(..) };
+        let segment = SegmentId { number, generation: 0, salt: contents.random.u32(..) };
         drop(contents);
 
         let mut sealing = Staged::new(old.salt, self.staged.end());

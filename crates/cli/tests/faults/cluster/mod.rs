@@ -1,0 +1,7 @@
+//! Raft groups.
+
+mod chaos;
+mod failover;
+mod operations;
+mod rig;
+mod upstreams;

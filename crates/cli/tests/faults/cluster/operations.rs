@@ -1,0 +1,173 @@
+//! The runbook's procedures.
+
+use std::process::Command;
+
+use rustix::process::Signal;
+use tabletide_client::{Code, Retention, Start};
+use tabletide_model::Role;
+use tabletide_testing::{checked_table, row_text, wait_until};
+
+use super::failover::number;
+use super::rig::{Cluster, Real, Simulated};
+use crate::PROGRAM;
+use crate::crowd::among_crowd;
+use crate::machine::{create_as, fill};
+
+fn command(address: &str, arguments: &[&str]) -> String {
+    let output =
+        Command::new(PROGRAM).args(["--server", address]).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn nodes_are_added_and_removed_while_clients_run() {
+    let mut cluster = Cluster::<Real>::of(3);
+    let history = cluster.create("t", 2);
+    among_crowd(&cluster.client(1), &history, |crowd| {
+        cluster.start_empty(4);
+        command(&cluster.address(2), &["cluster", "add", &format!("4={}", cluster.address(4))]);
+        // A leader, which is running, and then a node that is not.
+        let leader = cluster.leader(2);
+        command(&cluster.address(4), &["cluster", "remove", &leader.to_string()]);
+        cluster.retire(leader);
+        crowd.await_progress();
+        let lost = cluster.others(4)[0];
+        cluster.retire(lost);
+        cluster.start_empty(5);
+        cluster.client(4).remove_node(lost).unwrap();
+        cluster.client(4).add_node(5, &cluster.address(5)).unwrap();
+        let last_founder = cluster.others(4)[0];
+        cluster.crash(last_founder);
+        crowd.await_progress();
+        cluster.start(last_founder);
+    });
+    cluster.check(&history);
+    let status = command(&cluster.address(5), &["status"]);
+    assert!(status.contains("leader") && status.contains(&cluster.address(4)), "{status}");
+    assert!(cluster.groups(5).iter().all(|group| group.nodes.len() == 3));
+}
+
+#[test]
+fn a_change_that_would_stop_the_cluster_is_refused() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    cluster.create("t", 2);
+    let absent = cluster.client(1).add_node(4, &cluster.address(4)).unwrap_err();
+    assert!(absent.message().contains("must be running"), "{absent}");
+    cluster.crash(3);
+    let sees_it = |node| cluster.groups(node)[0].nodes[2].role == Role::Unreachable;
+    wait_until("node 3 to be missed", || sees_it(1) && sees_it(2));
+    assert!(cluster.client(1).remove_node(2).unwrap_err().message().contains("most nodes"));
+}
+
+#[test]
+fn a_clean_stop_hands_over_before_the_node_has_gone() {
+    let mut cluster = Cluster::<Real>::of(3);
+    let history = cluster.create("t", 2);
+    let leader = cluster.leader(2);
+    let term = cluster.groups(leader)[1].term;
+    // They would not have a majority to elect one of themselves afterwards.
+    let [heir, down] = cluster.others(leader)[..] else { panic!() };
+    fill(&history, &cluster.client(leader), 0..3, 3);
+    cluster.crash(down);
+    wait_until("it to be missed", || {
+        cluster.groups(leader)[1].nodes[down as usize - 1].role == Role::Unreachable
+    });
+    cluster.hosts[&leader].signal(Signal::TERM);
+    assert!(cluster.hosts.get_mut(&leader).unwrap().process.as_mut().unwrap().wait().success());
+    assert_eq!(cluster.groups(heir)[1].term, term + 1);
+    [leader, down].into_iter().for_each(|node| cluster.start(node));
+    cluster.check(&history);
+}
+
+#[test]
+fn a_node_catches_up_after_the_leader_has_trimmed_and_its_views_are_right() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    let retention = Retention { rows: Some(3000), ..Retention::default() };
+    let client = cluster.client(1);
+    let history = create_as(&client, "t", checked_table().retention(retention).raft_group(2));
+    history.allow_trim(u64::MAX);
+    cluster.create("gone", 2);
+    client.sql("create view old as select sym, count(*) as n from t group by sym").unwrap();
+    fill(&history, &client, 0..100, 10);
+    cluster.crash(3);
+    client.drop_table("gone").unwrap();
+    client.sql("create view new as select sym, count(*) as n from t group by sym").unwrap();
+    // More than a leader keeps entries for.
+    fill(&history, &client, 100..60_100, 1000);
+    let late = create_as(&client, "late", checked_table().raft_group(2));
+    fill(&late, &client, 0..10, 5);
+    [1, 2].into_iter().for_each(|node| (cluster.crash(node), cluster.start(node)).1);
+    cluster.start(3);
+    for _ in 0..2 {
+        cluster.await_whole();
+        wait_until("the rows", || {
+            cluster.only(3).table("t").is_ok_and(|t| t.offsets == (57_100..60_100))
+        });
+        assert_eq!(number(&cluster.only(3), "select sum(n) from old"), 60_100);
+        assert_eq!(number(&cluster.only(3), "select sum(n) from new"), 60_100);
+        assert_eq!(cluster.only(3).table("gone").unwrap_err().code(), Code::NoSuchTable);
+        cluster.start_empty(3);
+    }
+    cluster.check(&history);
+    cluster.check(&late);
+}
+
+#[test]
+fn a_node_that_has_lost_its_disk_helps_nobody_to_lead() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    let history = cluster.create("t", 2);
+    let leader = cluster.leader(2);
+    let [behind, emptied] = cluster.others(leader)[..] else { panic!() };
+    cluster.crash(behind);
+    fill(&history, &cluster.client(leader), 0..30, 3);
+    cluster.crash(leader);
+    cluster.start_empty(emptied);
+    cluster.start(behind);
+    // Those two would be a majority that lacks the rows.
+    let hasty = crate::machine::client_that_waits(
+        &cluster.address(behind),
+        std::time::Duration::from_secs(3),
+    );
+    assert_eq!(history.publish(&hasty, 1, 0..3).unwrap_err().code(), Code::NotLeader);
+    cluster.start(leader);
+    cluster.check(&history);
+}
+
+#[test]
+fn damage_is_repaired_from_the_others_wherever_it_is() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    let history = cluster.create("t", 2);
+    fill(&history, &cluster.client(1), 0..6000, 100);
+    let flip_row = |row| {
+        move |bytes: &mut Vec<u8>| {
+            let text = row_text(0, row).into_bytes();
+            bytes.windows(text.len()).position(|found| found == text).inspect(|&at| bytes[at] ^= 1);
+        }
+    };
+    let damages: [(&str, &dyn Fn(&mut Vec<u8>)); 5] = [
+        (".seg", &flip_row(10)),
+        (".seg", &flip_row(5990)),
+        (".seg", &|bytes| bytes.truncate(bytes.len() / 2)),
+        ("vote", &|bytes| bytes.clear()),
+        ("node", &|bytes| bytes.clear()),
+    ];
+    for (suffix, damage) in damages {
+        cluster.check(&history);
+        let victim = cluster.leader(2);
+        cluster.crash(victim);
+        let disk = cluster.hosts[&victim].disk.clone();
+        let is_hit = |name: &&String| {
+            name.ends_with(suffix) && (name.starts_with("group2") || *name == "node")
+        };
+        disk.names().iter().filter(is_hit).for_each(|name| disk.damage(name, damage));
+        cluster.start(victim);
+        // Its own clients never see the damage.
+        assert_eq!(history.read(&cluster.client(victim), Start::Earliest).unwrap().start, 0);
+        let is_cleared = || !disk.names().iter().any(|name| name.ends_with(".damaged"));
+        wait_until("the repair", || {
+            history.read(&cluster.only(victim), Start::Earliest).is_ok() && is_cleared()
+        });
+    }
+    cluster.check(&history);
+}
