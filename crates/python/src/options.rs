@@ -41,6 +41,7 @@ impl From<Options> for rust::Options {
             connect_timeout: or(given.connect_timeout, default.connect_timeout),
             publish_timeout: or(given.publish_timeout, default.publish_timeout),
             silence_timeout: or(given.silence_timeout, default.silence_timeout),
+            failover: default.failover,
         }
     }
 }

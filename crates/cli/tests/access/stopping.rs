@@ -19,7 +19,7 @@ fn behind(arguments: &[&str]) -> (Shell, Subscription) {
     client.create_table("t", definition).unwrap();
     let subscription = client.subscribe("t", earliest().reconnect(false)).unwrap();
     let row = "x".repeat(1 << 20);
-    (0..ROWS).for_each(|_| drop(client.publish_row("t", &[row.as_str().into()]).unwrap()));
+    (0..ROWS).for_each(|_| _ = client.publish_row("t", &[row.as_str().into()]).unwrap());
     shell.server.signal(Signal::TERM);
     let at_once = || Options { connect_timeout: Duration::ZERO, ..Options::default() };
     wait_until("the port to close", || {

@@ -1,12 +1,7 @@
 //! The real server, killed, paused and cut off while clients run.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread;
 use std::time::Duration;
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::UInt64Type;
 use rustix::process::Signal;
 use tabletide_client::{
     Ack, Client, Code, Outcome, PushOptions, Receiver, Start, Writer, WriterOptions,

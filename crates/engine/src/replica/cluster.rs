@@ -125,10 +125,12 @@ impl Session {
         raft_group: Option<u32>,
     ) -> Result<Arc<Home>> {
         let _ = self.catch_up().await;
-        if self.shared.catalog.named(&self.project, subject).is_some() {
-            return Ok(self.find(subject)?.home.clone());
+        let found = self.shared.catalog.named(&self.project, subject).map(|t| t.home.clone());
+        let is_replicated = found.as_ref().is_some_and(|home| home.group.is_some());
+        self.check_welcome(subject, is_replicated || raft_group.is_some())?;
+        if let Some(home) = found {
+            return Ok(home);
         }
-        self.check_welcome(subject, raft_group.is_some())?;
         let Some(group) = raft_group else { return Ok(self.shared.home.clone()) };
         ensure!(group > CLUSTER_GROUP, Invalid, "Raft groups are numbered from 2");
         self.check(Right::Create, subject)?;

@@ -87,6 +87,10 @@ impl Cursor {
             let Some(reading) = &mut self.reading else { return self.step_by_fetch() };
             let (reader, read) = reading.await.map_err(|_| stopping())?;
             self.reading = None;
+            if read.is_err() {
+                // What is said of it depends on whether there is another node to turn to.
+                let _ = self.table.home.lead().await;
+            }
             let retained = self.table.retained.lock();
             // Rows may have been trimmed or dropped under the read, which the next turn reports.
             if retained.dropped || matches!(self.place(&retained), Place::Trimmed(_)) {

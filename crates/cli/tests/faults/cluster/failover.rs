@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int64Type;
 use tabletide_client::{
-    Client, Code, Definition, Group, Outcome, PushOptions, Receiver, Start, Stop, Storage,
+    Client, Code, Definition, Outcome, PushOptions, Receiver, Start, Stop, Storage,
     SubscribeOptions, WriterOptions,
 };
 use tabletide_testing::{PATIENCE, checked_table, wait_until};
@@ -123,7 +123,7 @@ fn patterns_groups_and_pushes_carry_on_at_the_next_leader() {
     let leader = cluster.leader(2);
     let client = cluster.client(leader);
     let mut all = client.subscribe("/md/*", SubscribeOptions::default().action("all")).unwrap();
-    let shared = SubscribeOptions::from(Start::Earliest).group(Group::named("workers"));
+    let shared = SubscribeOptions::from(Start::Earliest).group("workers");
     let mut member = client.subscribe("/md/t", shared).unwrap();
     let mut receiver = Receiver::bind("127.0.0.1:0").unwrap();
     client.publish_table("127.0.0.1", receiver.port(), "/md/t", PushOptions::default()).unwrap();

@@ -13,6 +13,8 @@ use crate::PROGRAM;
 use crate::crowd::among_crowd;
 use crate::machine::{create_as, fill};
 
+type Damage<'a> = &'a dyn Fn(&mut Vec<u8>);
+
 fn command(address: &str, arguments: &[&str]) -> String {
     let output =
         Command::new(PROGRAM).args(["--server", address]).args(arguments).output().unwrap();
@@ -145,7 +147,7 @@ fn damage_is_repaired_from_the_others_wherever_it_is() {
             bytes.windows(text.len()).position(|found| found == text).inspect(|&at| bytes[at] ^= 1);
         }
     };
-    let damages: [(&str, &dyn Fn(&mut Vec<u8>)); 5] = [
+    let damages: [(&str, Damage); 5] = [
         (".seg", &flip_row(10)),
         (".seg", &flip_row(5990)),
         (".seg", &|bytes| bytes.truncate(bytes.len() / 2)),
