@@ -8,6 +8,8 @@ import { isNumber } from "./format";
 
 /** As in the style sheet. */
 const ROW_PX = 24;
+/** Numbers line up at their points, unless they have more decimals than this. */
+const DECIMALS = 6;
 
 export interface Contents {
   columns: Column[];
@@ -33,12 +35,18 @@ const unseen = (text: string): string =>
     (c) => ({ "\n": "\\n", "\r": "\\r", "\t": "\\t" })[c] ?? `\\u{${c.charCodeAt(0).toString(16)}}`,
   );
 
+/** The characters from the point to the end. */
+const decimals = (cell: unknown): number =>
+  typeof cell === "string" ? (/\.\d+$/.exec(cell)?.[0].length ?? 0) : 0;
+
 export class Grid {
   readonly #table = document.createElement("regular-table");
   readonly element = h("div", { class: "grid" }, this.#table);
   readonly #sizes = new ResizeObserver(() => void this.#draw());
   #contents: Contents = { columns: [], count: 0, row: () => undefined };
   #shape = "";
+  /** By column, the most decimals that have been seen. */
+  #decimals: number[] = [];
   /** The first row on screen. */
   first = 0;
   onScroll = (): void => undefined;
@@ -96,7 +104,7 @@ export class Grid {
     if (this.element.clientHeight === 0) return;
     const shape = JSON.stringify([this.#contents.columns, this.#contents.hasOffsets]);
     if (shape !== this.#shape) {
-      this.#shape = shape;
+      [this.#shape, this.#decimals] = [shape, []];
       this.#table.clear();
       this.#table.resetAutoSize();
       this.#table.setDataListener((...box) => Promise.resolve(this.#slice(...box)));
@@ -111,6 +119,14 @@ export class Grid {
     );
     if (rows.length > 0) this.first = y0;
     const shown = columns.slice(x0, x1);
+    shown.forEach(({ type }, nth) => {
+      if (!type.startsWith("float")) return;
+      const most = Math.max(
+        this.#decimals[x0 + nth] ?? 0,
+        ...rows.map((row) => decimals(row?.cells[x0 + nth])),
+      );
+      this.#decimals[x0 + nth] = Math.min(most, DECIMALS + 1);
+    });
     return {
       num_rows: count,
       num_columns: columns.length,
@@ -137,7 +153,10 @@ export class Grid {
         meta?.type === "body" || meta?.type === "column_header" ? columns[meta.x] : undefined;
       cell.classList.toggle("number", column === undefined || isNumber(column.type));
       cell.classList.toggle("null", meta?.type === "body" && meta.value === null);
-      if (cell.tagName === "TH") {
+      if (meta?.type === "body") {
+        const short = (this.#decimals[meta.x] ?? 0) - decimals(meta.value);
+        cell.style.setProperty("--short", String(Math.max(0, short)));
+      } else {
         cell.dataset.type = column?.type ?? (hasOffsets ? "offset" : "row");
         const direction = order?.descending ? "descending" : "ascending";
         cell.ariaSort = order && column ? (order.sort === column.name ? direction : "none") : null;

@@ -101,7 +101,12 @@ export class Rates {
   /** Of all of them together. */
   readonly totals: number[] = [];
 
-  update(counts: (readonly [string, number])[], seconds: number): void {
+  /** Those that are `derived` from others are left out of the totals. */
+  update(
+    counts: (readonly [string, number])[],
+    seconds: number,
+    derived = new Set<string>(),
+  ): void {
     const before = this.#each;
     let total = 0;
     this.#each = new Map();
@@ -110,7 +115,8 @@ export class Rates {
       const rates = old?.rates ?? [];
       // A count falls, or the clock does, when the server or the table starts again.
       if (old !== undefined && seconds > 0) {
-        total += keep(rates, Math.max(0, count - old.count) / seconds);
+        const rate = keep(rates, Math.max(0, count - old.count) / seconds);
+        total += derived.has(name) ? 0 : rate;
       }
       this.#each.set(name, { count, rates });
     }
@@ -135,6 +141,8 @@ export class Overview {
   readonly messages = new Rates();
   /** The mean time of the commits between each two readings that had any. */
   readonly syncMs: number[] = [];
+  readonly connections: number[] = [];
+  readonly memory: number[] = [];
 
   constructor(public reading: Reading) {
     this.update(reading);
@@ -145,14 +153,21 @@ export class Overview {
       reading.seconds - this.reading.seconds,
       (reading.syncs ?? 0) - (this.reading.syncs ?? 0),
     ];
+    const views = new Set(
+      reading.status.tables.filter(({ view }) => view).map(({ table }) => table),
+    );
     this.rows.update(
       reading.flows.map(([name, rows]) => [name, rows]),
       seconds,
+      views,
     );
     this.bytes.update(
       reading.flows.map(([name, , bytes]) => [name, bytes]),
       seconds,
+      views,
     );
+    keep(this.connections, reading.connections);
+    keep(this.memory, reading.memory ?? 0);
     this.messages.update(reading.messages, seconds);
     if (syncs > 0)
       keep(

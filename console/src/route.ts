@@ -10,7 +10,8 @@ export interface Route {
 export function currentRoute(): Route {
   const [path = "", ...query] = location.hash.slice(1).split("?");
   const parameters = new URLSearchParams(query.join("?"));
-  return { page: path.slice(1), subject: parameters.get("name") ?? "", parameters };
+  const subject = parameters.get("name")?.replace(/^\/?/, "/") ?? "";
+  return { page: path.slice(1), subject, parameters };
 }
 
 export function link(page: string, parameters: Record<string, string> = {}): string {

@@ -22,7 +22,15 @@ import {
 export const homePage = (): Page =>
   simplePage("Overview", (overview) => [tiles(overview), section("Tables", tables(overview))]);
 
-function tiles({ rows, bytes, messages, syncMs, reading }: Overview): HTMLElement {
+function tiles({
+  rows,
+  bytes,
+  messages,
+  syncMs,
+  connections,
+  memory,
+  reading,
+}: Overview): HTMLElement {
   return h(
     "div",
     { class: "tiles" },
@@ -31,8 +39,8 @@ function tiles({ rows, bytes, messages, syncMs, reading }: Overview): HTMLElemen
     tile("Messages", perSecond(latest(messages.totals)), messages.totals),
     reading.syncs !== null &&
       tile("Sync time", syncMs.length > 0 ? duration(latest(syncMs)) : "–", syncMs),
-    tile("Connections", count(reading.connections)),
-    reading.memory !== null && tile("Memory", size(reading.memory)),
+    tile("Connections", count(reading.connections), connections),
+    reading.memory !== null && tile("Memory", size(reading.memory), memory),
   );
 }
 

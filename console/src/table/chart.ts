@@ -1,15 +1,21 @@
 // A live chart of one number column, with a line for each value of a key.
 
+import type { Table } from "@uwdata/flechette";
 import { type Column, columnsOf, explain, request } from "../api";
 import { h } from "../dom";
 import { count, isNumber, isTime } from "../format";
 import type { TableInfo } from "../overview";
 import { Poller, pace } from "../poller";
 import type { Source } from "./feed";
-import { Lines, type Summary } from "./lines";
+import { Lines, type Summary, asChange } from "./lines";
 import { Plot } from "./plot";
 
 const FRAME_MS = 200;
+/** What a frame may cost the server. If its rows would cost more, it gets only the newest. */
+const WORK_MS = 20;
+const LEAST_ROWS = 2000;
+/** Numbers that nobody would chart first. */
+const LABEL = /^(id|year|month|day|hour|minute)$|_id$/i;
 const SPANS: [string, string][] = [
   ["", "all"],
   ["10000", "10 seconds"],
@@ -20,6 +26,7 @@ const SPANS: [string, string][] = [
 ];
 
 interface About {
+  ms: number;
   identity: string;
   read: [start: number, end: number];
   isPartial: boolean;
@@ -36,6 +43,8 @@ interface Gathered {
   firstRows?: number;
   hasOtherKeys?: boolean;
   hasGaps?: boolean;
+  /** How many rows the next frame can afford. */
+  most?: number;
 }
 
 function choice(
@@ -52,6 +61,14 @@ function choice(
 
 const named = (columns: Column[]): [string, string][] => columns.map(({ name }) => [name, name]);
 
+function* points(table: Table): Generator<[line: number, summary: Summary]> {
+  const columns = table.children.map((column) => column.toArray() as ArrayLike<number>);
+  for (let row = 0; row < table.numRows; row++) {
+    const [line = 0, x = 0, y = 0, min = 0, max = 0] = columns.map((column) => column[row]);
+    yield [line, { x, y, min, max }];
+  }
+}
+
 export class Chart {
   readonly #y: HTMLSelectElement;
   readonly #key: HTMLSelectElement;
@@ -59,6 +76,14 @@ export class Chart {
   readonly #span = choice(
     "Period",
     SPANS.map(([ms, text]) => [ms, ms ? `last ${text}` : text]),
+    "",
+  );
+  readonly #scale = choice(
+    "Scale",
+    [
+      ["", "values"],
+      ["change", "% change"],
+    ],
     "",
   );
   readonly #note = h("span", { class: "muted note" });
@@ -88,7 +113,8 @@ export class Chart {
       keys.find(isInKey) ??
       keys.find(({ type }) => type === "symbol");
     const y =
-      numbers.find(({ type }) => !type.includes("int")) ?? numbers.find((column) => column !== key);
+      numbers.find(({ type }) => !type.includes("int")) ??
+      numbers.find((column) => column !== key && !LABEL.test(column.name));
     // A view with one row for each key has no past but what the chart gathers.
     const x = time_column ?? (view?.key.length ? times.find(isInKey) : times[0])?.name;
     this.#y = choice("Value", named(numbers), y?.name);
@@ -101,9 +127,12 @@ export class Chart {
       h("label", {}, "by", this.#key),
       h("label", {}, "along", this.#x),
       this.#span,
+      this.#scale,
       this.#note,
     );
-    controls.addEventListener("change", () => this.#restart());
+    controls.addEventListener("change", ({ target }) =>
+      target === this.#scale ? this.#draw() : this.#restart(),
+    );
     this.element = h("div", { class: "chart" }, controls, this.#plot.element);
     this.#restart();
   }
@@ -159,6 +188,7 @@ export class Chart {
       key: this.#key.value || undefined,
       keys: last?.keys ?? [],
       from: last?.read[1],
+      most: gathered.most,
       width: gathered.lines.width,
       span: this.#spanMs,
     };
@@ -170,23 +200,36 @@ export class Chart {
       this.#gathered = { lines: this.#newLines() };
       return 0;
     }
-    const at = (column: number, row: number): number => table.getChildAt(column).at(row) as number;
-    const point = (_: unknown, row: number): [number, Summary] => [
-      at(0, row),
-      { x: at(1, row), y: at(2, row), min: at(3, row), max: at(4, row) },
-    ];
-    gathered.lines.add(about.width, Array.from({ length: table.numRows }, point));
-    gathered.last = about;
-    gathered.hasOtherKeys ||= about.hasOtherKeys;
-    if (!last && about.isPartial) gathered.firstRows = about.read[1] - about.read[0];
-    if (last && this.hasOffsets && about.read[0] > last.read[1]) gathered.hasGaps = true;
-    if (!last || table.numRows > 0 || !this.hasOffsets) this.#draw(about.keys);
+    gathered.lines.add(about.width, points(table));
+    this.#learn(gathered, about);
+    if (!last || table.numRows > 0 || !this.hasOffsets) this.#draw();
     return pace(FRAME_MS, last ? about.ms : 0);
   }
 
-  #draw(keys: (string | null)[]): void {
-    const labels = keys.map((key) => (this.#key.value === "" ? this.#y.value : (key ?? "null")));
-    this.#plot.draw({ labels, zone: this.#zone(), buckets: this.#gathered.lines.sorted() });
+  #learn(gathered: Gathered, about: About): void {
+    const [{ last }, rows] = [gathered, about.read[1] - about.read[0]];
+    gathered.last = about;
+    gathered.hasOtherKeys ||= about.hasOtherKeys;
+    if (!last && about.isPartial) gathered.firstRows = rows;
+    if (!this.hasOffsets) return;
+    if (last && about.read[0] > last.read[1]) gathered.hasGaps = true;
+    // A few rows say little about what many would cost.
+    if (about.ms > WORK_MS || rows >= (gathered.most ?? Infinity)) {
+      gathered.most = Math.max(LEAST_ROWS, Math.round((rows * WORK_MS) / about.ms));
+    }
+  }
+
+  #draw(): void {
+    const { lines, last } = this.#gathered;
+    const label = (key: string | null): string =>
+      this.#key.value === "" ? this.#y.value : (key ?? "null");
+    const isChange = this.#scale.value === "change";
+    this.#plot.draw({
+      labels: last?.keys.map(label) ?? [],
+      zone: this.#zone(),
+      unit: isChange ? "%" : "",
+      buckets: isChange ? asChange(lines.sorted()) : lines.sorted(),
+    });
   }
 
   /** Times without a zone are shown as they are written. */

@@ -10,6 +10,26 @@ export interface Summary {
   max: number;
 }
 
+/** Its greatest x, and what each line has in it. */
+export type Bucket = [x: number, lines: (Summary | undefined)[]];
+
+/** Each line in percent, from its first value that is not zero. */
+export function asChange(buckets: Bucket[]): Bucket[] {
+  const firsts: (number | undefined)[] = [];
+  const change = (summary: Summary | undefined, line: number): Summary | undefined => {
+    const first = (firsts[line] ||= summary?.y);
+    if (!summary || !first) return undefined;
+    const percent = (value: number): number => (100 * (value - first)) / Math.abs(first);
+    return {
+      x: summary.x,
+      y: percent(summary.y),
+      min: percent(summary.min),
+      max: percent(summary.max),
+    };
+  };
+  return buckets.map(([x, lines]) => [x, lines.map(change)]);
+}
+
 export class Lines {
   /** By bucket, and then by line. */
   #buckets = new Map<number, (Summary | undefined)[]>();
@@ -31,8 +51,7 @@ export class Lines {
     if (excess > 1) this.#widen(this.width * 2 ** Math.ceil(Math.log2(excess)));
   }
 
-  /** The buckets in order, each with its greatest x. */
-  sorted(): [x: number, lines: (Summary | undefined)[]][] {
+  sorted(): Bucket[] {
     const greatest = (lines: (Summary | undefined)[]): number =>
       lines.reduce((x, line) => Math.max(x, line?.x ?? x), -Infinity);
     return [...this.#buckets]

@@ -3,7 +3,7 @@
 import uPlot from "uplot";
 import { h } from "../dom";
 import { count, short } from "../format";
-import type { Summary } from "./lines";
+import type { Bucket, Summary } from "./lines";
 
 const LEGEND_PX = 28;
 const FONT = "11px system-ui, sans-serif";
@@ -13,14 +13,15 @@ export interface Picture {
   labels: string[];
   /** Where its times are, unless it runs along offsets. */
   zone: string | undefined;
-  buckets: [x: number, lines: (Summary | undefined)[]][];
+  unit: "" | "%";
+  buckets: Bucket[];
 }
 
 export class Plot {
   readonly element = h("div", { class: "plot" });
   readonly #sizes = new ResizeObserver(() => this.#plot?.setSize(this.#size()));
   #plot: uPlot | undefined;
-  #picture: Picture = { labels: [], zone: undefined, buckets: [] };
+  #picture: Picture = { labels: [], zone: undefined, unit: "", buckets: [] };
   /** All that cannot be changed without making the plot again. */
   #shape = "";
   readonly #hidden = new Set<string>();
@@ -76,7 +77,8 @@ export class Plot {
     return {
       ...this.#size(),
       ms: 1,
-      padding: [10, 16, 0, 0],
+      pxAlign: false,
+      padding: [10, 36, 0, 0],
       tzDate: (ms) => uPlot.tzDate(new Date(ms), zone ?? "UTC"),
       scales: { x: { time: zone !== undefined }, y: { range: (plot) => this.#range(plot) } },
       axes: [
@@ -87,7 +89,11 @@ export class Plot {
           values: (_, ticks, ...rest) =>
             zone === undefined ? ticks.map(count) : timeTicks(ticks, rest[2], zone),
         },
-        { ...axis, size: 64, values: (_, ticks) => valueTicks(ticks) },
+        {
+          ...axis,
+          size: 64,
+          values: (_, ticks) => valueTicks(ticks).map((tick) => tick + this.#picture.unit),
+        },
       ],
       series: [
         {
@@ -129,7 +135,8 @@ export class Plot {
           ([, lines], at) => at <= (nth ?? at) && lines[line],
         );
         const y = last?.[1][line]?.y;
-        return y === undefined ? "–" : VALUE.format(y);
+        if (y === undefined) return "–";
+        return this.#picture.unit === "%" ? `${y.toFixed(2)}%` : VALUE.format(y);
       },
     };
   }

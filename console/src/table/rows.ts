@@ -15,7 +15,11 @@ export class Rows {
   readonly grid = new Grid();
   readonly #notice = h("div", { class: "notice" });
   readonly #place = h("span", { class: "muted" });
-  readonly #slider = h("input", { type: "range", "aria-label": "Place in the history" });
+  readonly #slider = h("input", {
+    type: "range",
+    "aria-label": "Place in the history",
+    title: "From the oldest row to the newest",
+  });
   readonly #offset = h("input", {
     class: "offset",
     placeholder: "Go to offset",

@@ -87,6 +87,7 @@ static ROUTES: LazyLock<Router> = LazyLock::new(|| {
         .route("/healthz", get(async || "ok\n"))
         .route("/", get(socket::upgrade_or_page))
         .fallback(assets::asset)
+        .method_not_allowed_fallback(refusal::wrong_method)
         .layer(DefaultBodyLimit::max(2 * limits::SQL_BYTES))
         .layer(from_fn(refusal::advise))
         .layer(from_fn(sites::guard))

@@ -3,7 +3,7 @@
 use axum::Extension;
 use axum::extract::Request;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection, StringRejection};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value as Json, json};
@@ -96,6 +96,12 @@ pub(crate) fn answer(body: &Json) -> Response {
 pub(crate) fn not_found(path: &str) -> Refusal {
     let known = "/, /api/tables/NAME, /api/sql, /api/status, /metrics and /healthz";
     Refusal(StatusCode::NOT_FOUND, error!(Invalid, "there is nothing at {path}; there are {known}"))
+}
+
+pub(crate) async fn wrong_method(method: Method) -> Refusal {
+    let error =
+        error!(Invalid, "{method} is not taken here; POST rows and queries, and GET the rest");
+    Refusal(StatusCode::METHOD_NOT_ALLOWED, error)
 }
 
 /// Tells a client that has been refused how to try again: with a password, or at the leader. The

@@ -68,3 +68,13 @@ fn the_page_on_the_shell_works() {
         assert!(printed.contains(line), "{line} is not in {printed}");
     }
 }
+
+#[test]
+fn the_page_on_http_works() {
+    let page = include_str!("../../../../docs/http.md");
+    let printed = follow(page);
+    let shown = page.split("```text\n").skip(1).filter_map(|rest| rest.split("```").next());
+    for line in shown.flat_map(str::lines) {
+        assert!(printed.contains(line), "{line} is not in {printed}");
+    }
+}

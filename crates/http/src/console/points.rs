@@ -47,8 +47,9 @@ struct Chart {
     key: Option<String>,
     /// The keys that have lines already.
     keys: Vec<Option<String>>,
-    /// The first row that the chart has not had.
+    /// The first row that the chart has not had, and how many of the newest it wants at most.
     from: Option<Offset>,
+    most: Option<u64>,
     /// The least width of a bucket, and how far before the greatest x the chart reaches.
     width: f64,
     span: Option<f64>,
@@ -82,7 +83,8 @@ impl Chart {
         ensure!(self.keys.len() <= KEYS, Limit, "a chart may have {KEYS} lines");
         let (retained, has_offsets) = (reading.snapshot.offsets(), reading.snapshot.has_offsets());
         let from = self.from.filter(|_| has_offsets).unwrap_or(0);
-        let oldest = retained.end.saturating_sub(ROWS.min(reading.rows_in(BYTES)));
+        let most = self.most.unwrap_or(ROWS).min(ROWS).min(reading.rows_in(BYTES));
+        let oldest = retained.end.saturating_sub(most);
         let read = from.max(oldest).clamp(retained.start, retained.end)..retained.end;
         let names = [Some(&self.y), self.x.as_ref(), self.key.as_ref()].into_iter().flatten();
         let positions = names.map(|name| reading.schema().position(name));
