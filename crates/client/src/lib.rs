@@ -57,9 +57,10 @@ pub use subscribe::{
 pub use tabletide_access::{Credentials, Tls, TlsMode};
 pub use tabletide_model::{
     Ack, Balance, Change, Code, Column, ColumnType, Definition, Endpoint, Error, Filter,
-    FollowerInfo, Group, Identity, Kind, LinkInfo, Nanos, OFFSET_COLUMN, Offset, Outcome, Result,
-    Retention, Schema, Shape, Start, Status, Stop, Storage, Subject, SubscriptionInfo, TableInfo,
-    Time, Traffic, Unit, UpstreamInfo, UpstreamName, Value, ViewInfo,
+    FollowerInfo, Group, Identity, Kind, LinkInfo, Nanos, NodeId, NodeInfo, OFFSET_COLUMN, Offset,
+    Outcome, RaftGroupInfo, Result, Retention, Role, Schema, Shape, Start, Status, Stop, Storage,
+    Subject, SubscriptionInfo, TableInfo, Time, Traffic, Unit, UpstreamInfo, UpstreamName, Value,
+    ViewInfo,
 };
 pub use transport::{Dialled, Transport};
 pub use upstream::UpstreamOptions;

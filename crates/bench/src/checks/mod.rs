@@ -2,6 +2,7 @@
 
 mod access;
 mod blink;
+mod cluster;
 mod dolphindb;
 mod flight;
 mod history;
@@ -44,7 +45,7 @@ pub struct Finding {
 pub type Check = fn(&Setup) -> Result<Option<Finding>>;
 
 /// Every check with its name, in the order of the report.
-pub const ALL: [(&str, Check); 28] = [
+pub const ALL: [(&str, Check); 31] = [
     ("stalled", variants::stalled),
     ("idle", idle::idle),
     ("push", variants::push),
@@ -67,6 +68,9 @@ pub const ALL: [(&str, Check); 28] = [
     ("subjects-link", subjects::link),
     ("subjects-tables", subjects::tables),
     ("subjects-routing", subjects::routing),
+    ("cluster-rows", cluster::rows),
+    ("cluster-batches", cluster::batches),
+    ("cluster-failover", cluster::failover),
     ("dolphindb-raw", dolphindb::raw),
     ("dolphindb-cpu", dolphindb::cpu),
     ("tls", access::tls),

@@ -12,7 +12,7 @@ use crate::rows::{Row, symbol_name};
 use crate::workload::Workload;
 
 /// The name of the stream, and of the channel or subject when there is only one.
-pub(super) const TOPIC: &str = "t";
+pub(crate) const TOPIC: &str = "t";
 
 const GROUPS_IN_FLIGHT: usize = 4;
 
@@ -57,6 +57,10 @@ impl<D: Dialect> BrokerPublisher<D> {
         }
     }
 
+    pub(super) fn ungrouped(self) -> Self {
+        Self { group_size: None, ..self }
+    }
+
     fn send(&mut self, topic: &str, payload: &impl Payload) -> Result<()> {
         let index = self.group_size.map(|_| self.staged);
         self.dialect.send(&mut self.connection, topic, index, payload);
@@ -66,6 +70,9 @@ impl<D: Dialect> BrokerPublisher<D> {
         }
         if self.group_size == Some(self.staged) {
             return self.settle(GROUPS_IN_FLIGHT);
+        }
+        if self.synced && self.unacknowledged > 2 * UNACKNOWLEDGED_MAX {
+            return self.settle(UNACKNOWLEDGED_MAX);
         }
         if self.connection.is_full() { self.connection.flush() } else { Ok(()) }
     }

@@ -1,6 +1,6 @@
 //! The systems that are measured.
 
-mod broker;
+pub(crate) mod broker;
 pub(crate) mod nats;
 pub(crate) mod packed;
 mod relay;

@@ -26,6 +26,8 @@ const GROUP_BATCHES: usize = 128;
 pub(crate) struct Nats {
     pub(crate) process: ServerProcess,
     workload: Workload,
+    /// Whether messages may go in atomic batches.
+    pub(crate) groups: bool,
 }
 
 /// Starts a server, with more lines for its configuration.
@@ -54,17 +56,32 @@ impl Nats {
         connect(self.process.address(), subjects)
     }
 
-    fn create(&self, what: &str, json: &str) -> Result<()> {
+    pub(crate) fn of(process: ServerProcess, workload: &Workload) -> Self {
+        Self { process, workload: workload.clone(), groups: true }
+    }
+
+    /// Calls JetStream, and returns its answer.
+    pub(crate) fn call(&self, what: &str, json: &str) -> Result<String> {
         let inbox = unique_name();
         let mut connection = self.connect(&[&inbox])?;
-        put_message(
-            &mut connection,
-            &format!("$JS.API.{what} {inbox}"),
-            &Arc::from(json.as_bytes()),
-        );
+        let route = format!("$JS.API.{what} {inbox}");
+        put_message(&mut connection, &route, &Arc::from(json.as_bytes()));
         connection.flush()?;
-        Text::acknowledgement(&mut connection)
+        answer(&mut connection).map(|json| String::from_utf8_lossy(&json).into())
     }
+
+    pub(crate) fn create_stream(&self, replicas: usize) -> Result<String> {
+        let settings = format!(r#""storage":"file","allow_atomic":true,"num_replicas":{replicas}"#);
+        self.call(&format!("STREAM.CREATE.{TOPIC}"), &format!(r#"{{"name":"{TOPIC}",{settings}}}"#))
+    }
+}
+
+/// The lines that turn JetStream on. By default it syncs every two minutes.
+pub(crate) fn jetstream(dir: &Path, syncs: bool) -> String {
+    // The message that ends a group counts towards its size.
+    let limits = format!("limits {{ batch {{ max_msgs: {} }} }}", GROUP_ROWS + 1);
+    let sync = if syncs { "sync_interval: always," } else { "" };
+    format!("jetstream {{ store_dir: {dir:?}, {sync} {limits} }}\n")
 }
 
 impl Contestant for Nats {
@@ -79,18 +96,10 @@ impl Contestant for Nats {
     }
 
     fn start(program: &Path, workload: &Workload, dir: &Path) -> Result<Self> {
-        let mut config = String::new();
+        let config = if workload.synced() { jetstream(dir, true) } else { String::new() };
+        let nats = Self::of(serve(program, dir, &config)?, workload);
         if workload.synced() {
-            // The message that ends a group counts towards its size.
-            let group = GROUP_ROWS + 1;
-            let limits = format!("limits {{ batch {{ max_msgs: {group} }} }}");
-            config +=
-                &format!("jetstream {{ store_dir: {dir:?}, sync_interval: always, {limits} }}");
-        }
-        let nats = Self { process: serve(program, dir, &config)?, workload: workload.clone() };
-        if workload.synced() {
-            let stream = format!(r#"{{"name":"{TOPIC}","storage":"file","allow_atomic":true}}"#);
-            nats.create(&format!("STREAM.CREATE.{TOPIC}"), &stream)?;
+            nats.create_stream(1)?;
         }
         Ok(nats)
     }
@@ -103,7 +112,8 @@ impl Contestant for Nats {
         let inbox = unique_name();
         let route = self.workload.synced().then(|| format!("{TOPIC} {inbox}"));
         let dialect = Text { route, group: unique_name() };
-        Ok(BrokerPublisher::new(dialect, self.connect(&[&inbox])?, &self.workload))
+        let publisher = BrokerPublisher::new(dialect, self.connect(&[&inbox])?, &self.workload);
+        Ok(if self.groups { publisher } else { publisher.ungrouped() })
     }
 
     fn subscriber(&self, symbols: Option<Range<u16>>) -> Result<NatsSubscriber> {
@@ -117,7 +127,7 @@ impl Contestant for Nats {
             r#"{{"stream_name":"{TOPIC}","config":{{"deliver_subject":"{inbox}","ack_policy":"none",
             "mem_storage":true,"flow_control":true,"idle_heartbeat":5000000000}}}}"#
         );
-        self.create(&format!("CONSUMER.CREATE.{TOPIC}"), &consumer)?;
+        self.call(&format!("CONSUMER.CREATE.{TOPIC}"), &consumer)?;
         Ok(NatsSubscriber(connection))
     }
 }
@@ -177,14 +187,21 @@ impl Dialect for Text {
     }
 
     fn acknowledgement(connection: &mut Connection) -> Result<()> {
-        loop {
-            if let Some(json) = take_message(connection)? {
-                let json = String::from_utf8_lossy(json);
-                ensure!(json.starts_with('{') && !json.contains("\"error\""), "NATS said {json}");
-                return Ok(());
-            }
+        answer(connection).map(drop)
+    }
+}
+
+fn answer(connection: &mut Connection) -> Result<Vec<u8>> {
+    loop {
+        if let Some(json) = take_message(connection)? {
+            ensure!(is_success(json), "NATS said {}", json.escape_ascii());
+            return Ok(json.into());
         }
     }
+}
+
+pub(crate) fn is_success(json: &[u8]) -> bool {
+    json.starts_with(b"{") && !String::from_utf8_lossy(json).contains("\"error\"")
 }
 
 pub(crate) struct NatsSubscriber(pub(crate) Connection);
@@ -214,7 +231,7 @@ pub(crate) fn put_message(connection: &mut Connection, route: &str, payload: &im
 }
 
 /// Takes the server's next operation, answers it if need be, and returns a message's payload.
-fn take_message(connection: &mut Connection) -> Result<Option<&[u8]>> {
+pub(crate) fn take_message(connection: &mut Connection) -> Result<Option<&[u8]>> {
     let line = connection.take_line()?;
     let mut words = line.rsplit(|&byte| byte == b' ');
     let mut last_word = || words.next().unwrap_or_default();

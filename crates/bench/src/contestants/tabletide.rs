@@ -1,5 +1,6 @@
 //! Tabletide, through its Rust client.
 
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -43,8 +44,16 @@ impl Tabletide {
     }
 
     /// The same, given a command that runs the program, and more options.
-    pub(crate) fn serve_with(mut command: Command, options: &[&str], dir: &Path) -> Result<Self> {
-        let address = free_address()?;
+    pub(crate) fn serve_with(command: Command, options: &[&str], dir: &Path) -> Result<Self> {
+        Self::serve_at(free_address()?, command, options, dir)
+    }
+
+    pub(crate) fn serve_at(
+        address: SocketAddr,
+        mut command: Command,
+        options: &[&str],
+        dir: &Path,
+    ) -> Result<Self> {
         command.args(["serve", "--listen", &address.to_string(), "--data"]).arg(dir.join("data"));
         let process = ServerProcess::start(command.args(options), address, dir)?;
         Ok(Self { process, client: Client::connect(&address.to_string())?, waits: false })
