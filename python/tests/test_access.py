@@ -91,14 +91,19 @@ def test_an_embedded_server_guards_its_port_with_its_folders_users(guarded, tmp_
     (tmp_path / "users.toml").write_bytes((guarded.data / "users.toml").read_bytes())
     with tt.open(tmp_path) as owner:
         owner.create_table("t", {"id": "int64"})
-        with tt.connect(owner.serve("127.0.0.1:0")) as other, pytest.raises(tt.UnauthenticatedError):
+        with (
+            tt.connect(owner.serve("127.0.0.1:0")) as other,
+            pytest.raises(tt.UnauthenticatedError),
+        ):
             other.tables()
 
 
 def test_flight_takes_a_token_or_a_password_and_keeps_users_apart(guarded):
     with guarded.flight() as client:
         root = showing(client.authenticate_basic_token("root", PASSWORD))
-        basic = showing((b"authorization", b"Basic " + base64.b64encode(f"ann:{PASSWORD}".encode())))
+        basic = showing(
+            (b"authorization", b"Basic " + base64.b64encode(f"ann:{PASSWORD}".encode()))
+        )
         assert client.do_get(ticket("secret"), root).read_all().num_rows == 2
         assert [info.descriptor.path for info in client.list_flights(options=basic)] == [[b"open"]]
         with pytest.raises(flight.FlightUnauthorizedError, match="subscribe right"):

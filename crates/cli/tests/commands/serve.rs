@@ -9,7 +9,7 @@ fn serve_refuses_what_it_cannot_have_to_itself() {
     let shell = Shell::new();
     let serve = |arguments: &str| shell.run(&format!("serve --data {arguments}"));
     serve("new --listen 0.0.0.0:0").fails(1, "not a loopback address");
-    serve("new --listen 8848").fails(1, "HOST:PORT");
+    serve("new --listen 8848").fails(2, "HOST:PORT");
     serve(&format!("new --listen {}", shell.server.address())).fails(1, "cannot listen");
     assert!(!shell.path("new").exists());
     serve("data --listen 127.0.0.1:0").fails(1, "[folder_in_use]");
