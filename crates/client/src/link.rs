@@ -50,7 +50,7 @@ pub(crate) fn wait_readable(sockets: &[BorrowedFd], timeout: Duration) -> bool {
 #[derive(Clone)]
 pub(crate) struct Socket {
     socket: Arc<socket2::Socket>,
-    silence: Duration,
+    pub(crate) silence: Duration,
     deaf: Arc<AtomicBool>,
     tls: Option<Arc<Encrypter>>,
 }

@@ -1,13 +1,14 @@
 //! Carries one subscription over one connection, whichever end dialled.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures::FutureExt;
 use tabletide_engine::{Delivery, Event, Handle, Subscription};
 use tabletide_model::batch::Encoder;
 use tabletide_model::{Error, Identity, Offset, Result, error};
-use tabletide_wire::{BundleEncoder, HEARTBEAT, Message, Outbox};
+use tabletide_wire::{BundleEncoder, HEARTBEAT, Message, Outbox, pace};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use crate::drain::Hold;
@@ -32,9 +33,10 @@ pub(crate) async fn deliver(
 ) -> Error {
     let handle = subscription.handle();
     let _carrying = handle.carrying().await;
-    let mut failure = None;
+    let (mut failure, patience) = (None, OnceLock::new());
+    link.writer.outbox.push(&Message::Patience(silence));
     let sending = async {
-        failure = send(&mut link.writer, &mut subscription, hold).await.err();
+        failure = send(&mut link.writer, &mut subscription, &patience, hold).await.err();
         // What is on its way has yet to be read and acknowledged; the subscriber closes after that.
         let _ = link.writer.send(&Message::End(failure.clone())).await;
         std::future::pending().await
@@ -43,7 +45,7 @@ pub(crate) async fn deliver(
         biased;
         why = handle.ended() => Err(why),
         never = sending => never,
-        closed = listen(&mut link.reader, &handle, silence) => closed,
+        closed = listen(&mut link.reader, &handle, silence, &patience) => closed,
     };
     let why = match ended {
         Ok(()) => handle
@@ -63,11 +65,13 @@ async fn listen(
     reader: &mut Reader<impl Stream>,
     handle: &Handle,
     silence: Duration,
+    patience: &OnceLock<Duration>,
 ) -> Result<()> {
     loop {
         match reader.message_within(silence).await? {
             Message::Report(identity, report) => handle.hear(identity, report),
             Message::Heartbeat => {}
+            Message::Patience(theirs) => _ = patience.set(theirs),
             Message::End(None) => return Ok(()),
             _ => return Err(unexpected()),
         }
@@ -78,9 +82,11 @@ async fn listen(
 async fn send(
     writer: &mut Writer<impl Stream>,
     subscription: &mut Subscription,
+    patience: &OnceLock<Duration>,
     mut hold: Option<Hold>,
 ) -> Result<()> {
     let (mut framer, mut heartbeats) = (Framer::default(), heartbeats());
+    let mut quiet = Duration::ZERO;
     loop {
         let more = subscription.is_busy() && writer.outbox.bytes() < WRITE_BYTES;
         let mut event = more.then(|| subscription.next().now_or_never()).flatten().transpose()?;
@@ -98,7 +104,11 @@ async fn send(
                 if event.is_some() {
                     return Ok(());
                 }
-                writer.outbox.push(&Message::Heartbeat);
+                quiet += HEARTBEAT;
+                if quiet + HEARTBEAT > patience.get().map_or(HEARTBEAT, |&theirs| pace(theirs)) {
+                    quiet = Duration::ZERO;
+                    writer.outbox.push(&Message::Heartbeat);
+                }
                 hold.take_if(|hold| hold.is_awaited());
             }
             Some(event) => framer.frame(&mut writer.outbox, event),

@@ -34,9 +34,7 @@ pub(crate) struct Shared {
     pub(crate) alias: String,
     pub(crate) access: Access,
     /// Names that HTTP requests may give as their `Host`, and other sites that may make them.
-    #[allow(dead_code)]
     pub(crate) hosts: Vec<String>,
-    #[allow(dead_code)]
     pub(crate) origins: Vec<String>,
     pub(crate) drain: Drain,
     pub(crate) allow_push: Vec<Allowed>,

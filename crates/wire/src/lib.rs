@@ -21,8 +21,15 @@ pub use peering::{Card, Peering};
 /// The first bytes on a connection. The last is the protocol's version.
 pub const PREAMBLE: [u8; 8] = *b"\x89TTIDE\n\x01";
 
-/// How long either end of a subscription, or a server that owes an answer, stays silent at most.
+/// How long either end of a subscription, or a server that owes an answer, stays silent at most,
+/// unless it has been told the other's patience.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
+
+/// How far apart heartbeats may be for an end with this patience. They are all that an idle
+/// subscription costs, so thousands of them are felt.
+pub fn pace(patience: Duration) -> Duration {
+    (patience / 3).clamp(HEARTBEAT, 5 * HEARTBEAT)
+}
 
 /// Writers that one connection may have open.
 pub const STREAMS: usize = 16_384;

@@ -1,6 +1,7 @@
 //! What is said. Variants are numbered by their order: add new ones at the end.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tabletide_model::batch::Head;
@@ -101,6 +102,9 @@ pub enum Message {
     Nodes(Vec<Endpoint>),
     /// From a client that means another node, and has come here only for replicated tables.
     Guest,
+    /// From either end of a subscription: how long it lets the other be silent. The other may then
+    /// slow its heartbeats to the [`pace`](crate::pace) for that.
+    Patience(Duration),
     /// From a client. The answer lists files, whose bytes then come in `Results`, each file's padded.
     Backup,
 }

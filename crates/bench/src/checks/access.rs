@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -74,7 +75,8 @@ pub(super) fn idle_subscribers(setup: &Setup) -> Result<Option<Finding>> {
         let before = status_mib(id, "RssAnon")?;
         let idle =
             (0..IDLE_SUBSCRIBERS).map(|_| client.subscribe("quiet", SubscribeOptions::default()));
-        let _idle = idle.collect::<Result<Vec<_>, _>>()?;
+        let mut idle = idle.collect::<Result<Vec<_>, _>>()?;
+        idle.iter_mut().try_for_each(|one| one.poll(Duration::ZERO).map(drop))?;
         let mib = status_mib(id, "RssAnon")? - before;
         let rate = driver::measure(&server, &workload, setup.limits)?[0].1;
         let all = client.status()?.subscriptions;

@@ -116,3 +116,17 @@ fn a_subscriber_that_comes_back_waits_for_a_place() {
     drop(others);
     expect(&mut returning, 0..1);
 }
+
+#[test]
+fn an_idle_subscription_beats_no_more_often_than_each_end_needs() {
+    const HEARTBEAT_BYTES: usize = 16;
+    let patience = Duration::from_secs(9);
+    let rig = Rig::with(|config| config.silence_timeout = patience);
+    rig.client.create_table("t", numbers()).unwrap();
+    let (proxy, client) = rig.proxied(Options { silence_timeout: patience, ..Options::default() });
+    let mut quiet = client.subscribe("t", earliest().reconnect(false)).unwrap();
+    assert!(quiet.poll(patience + Duration::from_secs(1)).unwrap().is_none());
+    proxy.lose(true, true);
+    assert!(quiet.poll(Duration::from_secs(3)).unwrap().is_none());
+    assert!(proxy.lost() <= 4 * HEARTBEAT_BYTES, "{}", proxy.lost());
+}

@@ -96,7 +96,7 @@ fn bad_frames_get_a_reason_and_others_notice_nothing() {
     };
     let rows = publish(&sample, sample.body(), 1);
     let cases = [
-        (b"GET / HTTP/1.1\r\n\r\n".to_vec(), Code::Protocol, "Tabletide's protocol"),
+        (b"*1\r\n$4\r\nPING\r\n".to_vec(), Code::Protocol, "Tabletide's protocol"),
         ([&PREAMBLE[..7], &[99]].concat(), Code::Protocol, "version 99"),
         ([PREAMBLE.into(), call(Call::Status)].concat(), Code::Protocol, "no sense"),
         (raw(8, u32::MAX - 7, 0), Code::Limit, "over the limit"),

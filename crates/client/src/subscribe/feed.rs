@@ -188,6 +188,7 @@ impl Feed {
                 }
             }
             Message::Heartbeat => {}
+            Message::Patience(patience) => self.uplink.hear_patience(patience),
             _ => return Err(unexpected()),
         }
         Ok(None)

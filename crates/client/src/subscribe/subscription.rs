@@ -308,7 +308,9 @@ impl Subscription {
             let frame = match link.buffered()? {
                 None => {
                     self.feed.before_waiting();
-                    link.receive(deadline)?
+                    // Another thread may refuse a delivery, which must then have a chance to come.
+                    let soon = Instant::now() + tabletide_wire::HEARTBEAT;
+                    link.receive(Some(deadline.map_or(soon, |deadline| deadline.min(soon))))?
                 }
                 buffered => buffered,
             };
@@ -316,7 +318,7 @@ impl Subscription {
             if matches!(frame.message, Message::Answer(Ok(_))) {
                 (self.search, self.cut_off) = (Search::at(link), false);
             }
-            // Another thread may have refused a delivery, which a heartbeat gives a chance to come.
+            // Or a short patience, with its quick heartbeats, would never let that wait end.
             let is_heartbeat = matches!(frame.message, Message::Heartbeat);
             match self.feed.take(link, frame)? {
                 None if !is_heartbeat => {}

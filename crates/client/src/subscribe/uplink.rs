@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tabletide_model::{Identity, Lease, Offset, Report, Result, Settled};
-use tabletide_wire::{HEARTBEAT, Message, Outbox};
+use tabletide_wire::{HEARTBEAT, Message, Outbox, pace};
 
 use super::Delivery;
 use crate::link::{Socket, lost};
@@ -46,6 +46,8 @@ struct State {
     link: u32,
     outbox: Outbox,
     last_send: Instant,
+    /// How long it may say nothing.
+    pace: Duration,
     tables: HashMap<Identity, Progress>,
     /// The tables whose progress may have moved since it was reported, and what else there is to say.
     moved: Vec<Identity>,
@@ -76,6 +78,7 @@ impl Uplink {
             link,
             outbox,
             last_send: Instant::now(),
+            pace: HEARTBEAT,
             tables,
             moved,
             reports,
@@ -98,7 +101,16 @@ impl Uplink {
                 .for_each(|t| (t.taken, t.failures, t.has_moved) = (0, 0, true));
             state.moved = state.tables.keys().copied().collect();
         }
-        state.outbox = Outbox::default();
+        (state.outbox, state.pace) = (Outbox::default(), HEARTBEAT);
+        if let Some(socket) = &state.socket {
+            state.outbox.push(&Message::Patience(socket.silence));
+            socket.offer(&mut state.outbox);
+        }
+    }
+
+    /// Takes how long the server lets it be silent.
+    pub(super) fn hear_patience(&self, patience: Duration) {
+        self.state.lock().pace = pace(patience);
     }
 
     /// Wakes the thread that reads the link, which can still be written.
@@ -256,7 +268,7 @@ impl Uplink {
         let mut state = self.state.lock();
         if state.socket.is_some()
             && state.outbox.is_empty()
-            && state.last_send.elapsed() >= HEARTBEAT
+            && state.last_send.elapsed() >= state.pace
         {
             state.outbox.push(&Message::Heartbeat);
         }

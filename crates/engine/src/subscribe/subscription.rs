@@ -48,7 +48,12 @@ pub enum Event {
 }
 
 /// The source of one subscriber's events. Dropping it leaves a saved position as it is.
-pub struct Subscription(Source, Permit);
+pub struct Subscription {
+    source: Source,
+    permit: Permit,
+    /// The progress in one table that the last pulse gave.
+    pulsed: Option<(Offset, bool)>,
+}
 
 enum Source {
     Table(Lane),
@@ -79,41 +84,48 @@ impl Session {
         if request.resume.is_none() {
             lane.ear().tether().confirm().await?;
         }
-        Ok((Subscription(Source::Table(lane), permit), opened))
+        Ok((Subscription::new(Source::Table(lane), permit), opened))
     }
 }
 
 impl From<Reading> for Subscription {
     fn from(reading: Reading) -> Self {
-        Self(Source::Table(Lane::Reading(reading.into())), Permit::default())
+        Self::new(Source::Table(Lane::Reading(reading.into())), Permit::default())
     }
 }
 
 impl Subscription {
+    fn new(source: Source, permit: Permit) -> Self {
+        Self { source, permit, pulsed: None }
+    }
+
     pub(super) fn following(follower: Follower) -> Self {
-        Self(Source::Patterns(follower.into()), Permit::default())
+        Self::new(Source::Patterns(follower.into()), Permit::default())
     }
 
     /// A handle for the side that hears from the subscriber.
     pub fn handle(&self) -> Handle {
-        let hearer = match &self.0 {
+        let hearer = match &self.source {
             Source::Table(lane) => Hearer::Table(lane.ear()),
             Source::Patterns(follower) => Hearer::Patterns(follower.interest.clone()),
         };
-        Handle(hearer, self.1.clone())
+        Handle(hearer, self.permit.clone())
     }
 
     /// Progress that has made no event. Ask for it now and then, and after the end.
     pub fn pulse(&mut self) -> Vec<Event> {
-        match &mut self.0 {
-            Source::Table(lane) => Vec::from_iter(lane.progress().map(Event::progress)),
+        match &mut self.source {
+            Source::Table(lane) => {
+                let news = lane.progress().filter(|&now| self.pulsed.replace(now) != Some(now));
+                Vec::from_iter(news.map(Event::progress))
+            }
             Source::Patterns(follower) => follower.pulse(),
         }
     }
 
     /// Whether another event may well be ready, so that a door had better send both together.
     pub fn is_busy(&self) -> bool {
-        matches!(&self.0, Source::Patterns(follower) if follower.is_busy())
+        matches!(&self.source, Source::Patterns(follower) if follower.is_busy())
     }
 
     /// Waits for the next event. If it is cancelled, nothing is lost.
@@ -121,13 +133,13 @@ impl Subscription {
     /// With `until`, call it afresh now and then: it ends once it has caught up at a moment when
     /// the clock has passed that time.
     pub async fn next(&mut self) -> Result<Event> {
-        match &mut self.0 {
+        match &mut self.source {
             Source::Patterns(follower) => follower.next().await,
             Source::Table(lane) => loop {
                 let bell = lane.bell();
                 let event = lane.step().await?;
                 // After the step, so that no row that came after a revocation gets out.
-                self.1.check()?;
+                self.permit.check()?;
                 if let Some(event) = event {
                     return Ok(event);
                 }
