@@ -1,7 +1,9 @@
 //! Servers that link to, or follow, servers with users.
 
+use std::collections::BTreeMap;
+
 use tabletide_client::{Balance, Client, Code, Options, Start, Tls, UpstreamOptions};
-use tabletide_server::{Config, Login, Plain, Remote, Server};
+use tabletide_server::{Config, Login, NodeOptions, Plain, Remote, Server};
 use tabletide_testing::{wait_for, wait_until};
 
 use crate::rig::*;
@@ -131,4 +133,41 @@ fn following_uses_a_remotes_login_and_still_needs_the_callers_rights() {
     refused(follow(&here.address, "open"), Code::Denied, "[remote.NAME]");
     follow("east", "open").unwrap();
     wait_until("the copy", || stored(&ann, "copy") == stored(&there.owner, "open"));
+}
+
+#[test]
+fn a_cluster_logs_in_over_tls_and_its_clients_do_after_a_failover() {
+    let (certificate, folder) = (Certificate::new(), tempfile::TempDir::new().unwrap());
+    let ports = [(); 3].map(|()| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let addresses = ports.map(|port| port.local_addr().unwrap().to_string());
+    let peers: BTreeMap<_, _> = (1..).zip(addresses.iter().map(|a| a.parse().unwrap())).collect();
+    let start = |(node, address): (_, &String)| {
+        let data = folder.path().join(format!("{node}"));
+        std::fs::create_dir(&data).unwrap();
+        std::fs::write(data.join("users.toml"), UsersText::of(&USERS).text()).unwrap();
+        let mut config = Config::at(data).unwrap();
+        certificate.serve(&mut config);
+        config.access.plain = Plain::Nowhere;
+        config.peer = Login { tls: certificate.trust(), ..login("node") };
+        config.node = Some(NodeOptions { node, peers: peers.clone() });
+        let server = Server::open(config).unwrap();
+        server.listen(address).unwrap();
+        (node, server)
+    };
+    let mut nodes: BTreeMap<_, _> = (1..).zip(&addresses).map(start).collect();
+    let options =
+        Options { credentials: credentials("ann"), tls: certificate.trust(), ..Options::default() };
+    let ann = Client::connect_with(&addresses.join(","), options).unwrap();
+    for table in ["t", "secret/t"] {
+        wait_until("a leader", || ann.ensure_table(table, numbers().raft_group(2)).is_ok());
+    }
+    ann.publish("t", &numbered(0..2)).unwrap();
+    let mut subscription = ann.subscribe("t", earliest()).unwrap();
+    let leader = wait_for("the leader", || {
+        ann.status().unwrap().raft.iter().find(|group| group.group == 2)?.leader
+    });
+    nodes.remove(&leader).unwrap();
+    ann.publish("t", &numbered(2..4)).unwrap();
+    expect(&mut subscription, 0..4);
+    refused(ann.subscribe("secret/t", earliest()), Code::Denied, "subscribe right");
 }
