@@ -5,11 +5,12 @@ import type { RegularTableElement } from "regular-table";
 import type { Column, Row } from "./api";
 import { h } from "./dom";
 import { isNumber } from "./format";
+import { muted, showDialog } from "./parts";
 
 /** As in the style sheet. */
 const ROW_PX = 24;
-/** Numbers line up at their points, unless they have more decimals than this. */
-const DECIMALS = 6;
+/** More of a value than a cell has room for. */
+const CELL_CHARACTERS = 200;
 
 export interface Contents {
   columns: Column[];
@@ -45,7 +46,7 @@ export class Grid {
   readonly #sizes = new ResizeObserver(() => void this.#draw());
   #contents: Contents = { columns: [], count: 0, row: () => undefined };
   #shape = "";
-  /** By column, the most decimals that have been seen. */
+  /** By column, the most decimals that have been seen, so that floats line up at their points. */
   #decimals: number[] = [];
   /** The first row on screen. */
   first = 0;
@@ -58,11 +59,19 @@ export class Grid {
     this.#table.addEventListener("regular-table-scroll", () => this.onScroll());
     this.#table.addEventListener("click", (event) => this.#sortAt(event.target));
     this.#table.addEventListener("keydown", (event) => {
-      if (event.key === "Enter") this.#sortAt(event.target);
+      if (event.key !== "Enter") return;
+      event.preventDefault();
+      if (event.target === this.#table) this.#open(this.first);
+      else this.#sortAt(event.target);
     });
     this.#table.addEventListener("mouseover", ({ target }) => {
       if (target instanceof HTMLTableCellElement)
-        target.title = target.scrollWidth > target.clientWidth ? target.textContent : "";
+        target.title =
+          target.scrollWidth > target.clientWidth ? "Double-click to see the whole row" : "";
+    });
+    this.#table.addEventListener("dblclick", ({ target }) => {
+      const meta = target instanceof HTMLElement ? this.#table.getMeta(target) : undefined;
+      if (meta?.type === "body") this.#open(meta.y);
     });
     this.#sizes.observe(this.element);
   }
@@ -125,7 +134,7 @@ export class Grid {
         this.#decimals[x0 + nth] ?? 0,
         ...rows.map((row) => decimals(row?.cells[x0 + nth])),
       );
-      this.#decimals[x0 + nth] = Math.min(most, DECIMALS + 1);
+      this.#decimals[x0 + nth] = most;
     });
     return {
       num_rows: count,
@@ -139,7 +148,7 @@ export class Grid {
       data: shown.map((_, nth) =>
         rows.map((row) => {
           const cell = row ? row.cells[x0 + nth] : "";
-          return typeof cell === "string" ? unseen(cell) : null;
+          return typeof cell === "string" ? unseen(cell.slice(0, CELL_CHARACTERS)) : null;
         }),
       ),
     };
@@ -163,6 +172,19 @@ export class Grid {
         if (cell.ariaSort) cell.tabIndex = 0;
       }
     }
+  }
+
+  /** Shows one row's values whole, with their line breaks. */
+  #open(nth: number): void {
+    const { columns, hasOffsets } = this.#contents;
+    const row = this.#contents.row(nth);
+    if (!row) return;
+    const entry = ({ name }: Column, at: number): HTMLElement[] => [
+      h("dt", {}, name),
+      h("dd", {}, row.cells[at] ?? muted("null")),
+    ];
+    const heading = hasOffsets ? `Offset ${row.offset}` : `Row ${nth + 1}`;
+    showDialog(heading, h("dl", { class: "values" }, ...columns.flatMap(entry)));
   }
 
   #sortAt(target: EventTarget | null): void {

@@ -1,6 +1,7 @@
 // The list of keys.
 
 import { h } from "./dom";
+import { showDialog } from "./parts";
 
 const KEYS: [string, string][] = [
   ["/", "Find a subject; then ↓ ↑ and Enter"],
@@ -8,33 +9,23 @@ const KEYS: [string, string][] = [
   ["f", "Filter the rows"],
   ["p", "Pause or resume"],
   ["c", "Show or hide the chart"],
-  ["r", "Go to the rows; then ↓ ↑, Page Down and Page Up"],
+  ["r", "Go to the rows; then ↓ ↑, Page Down, Page Up, and Enter to open the top one"],
   ["Ctrl+Enter", "Run the query"],
   ["t", "Light or dark"],
   ["Esc", "Leave a box, so that these keys work"],
   ["?", "Show this list"],
 ];
 
-export function helpDialog(version: string): HTMLDialogElement {
+export function showHelp(version: string): void {
   const entry = ([keys, what]: [string, string]): HTMLElement[] => [
     h("dt", {}, ...keys.split(" ").map((key) => h("kbd", {}, key))),
     h("dd", {}, what),
   ];
-  return h(
-    "dialog",
-    { "aria-label": "Keys", closedby: "any" },
-    h("h2", {}, "Keys"),
-    h("dl", {}, ...KEYS.flatMap(entry)),
-    h(
-      "form",
-      { method: "dialog" },
-      h(
-        "span",
-        { class: "muted" },
-        `Tabletide ${version} · `,
-        h("a", { href: "licences.txt" }, "Licences"),
-      ),
-      h("button", { autofocus: true }, "Close"),
-    ),
+  const about = h(
+    "span",
+    {},
+    `Tabletide ${version} · `,
+    h("a", { href: "licences.txt" }, "Licences"),
   );
+  showDialog("Keys", h("dl", {}, ...KEYS.flatMap(entry)), about);
 }

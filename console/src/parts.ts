@@ -114,3 +114,21 @@ export function simplePage(title: string, draw: (overview: Overview) => Child[])
 export function tile(label: string, value: string, history: number[] = []): HTMLElement {
   return h("div", { class: "tile" }, muted(label), h("strong", {}, value), sparkline(history));
 }
+
+export function showDialog(heading: string, body: HTMLElement, note: Child = ""): void {
+  const footer = h(
+    "form",
+    { method: "dialog" },
+    h("span", { class: "muted" }, note),
+    h("button", {}, "Close"),
+  );
+  const dialog = h(
+    "dialog",
+    { "aria-label": heading, closedby: "any" },
+    h("h2", {}, heading),
+    body,
+    footer,
+  );
+  dialog.addEventListener("close", () => dialog.remove());
+  document.body.appendChild(dialog).showModal();
+}

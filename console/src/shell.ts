@@ -2,7 +2,7 @@
 
 import { logOut, project } from "./api";
 import { button, h, patch } from "./dom";
-import { helpDialog } from "./help";
+import { showHelp } from "./help";
 import type { Overview } from "./overview";
 import { clusterPage, hasTrouble } from "./pages/cluster";
 import { homePage } from "./pages/home";
@@ -35,14 +35,12 @@ export class Shell {
   readonly #tabs = h("nav", { class: "tabs", "aria-label": "Pages" });
   readonly #projects = h("select", { "aria-label": "Project" });
   readonly #main = h("main");
-  readonly #help: HTMLDialogElement;
   readonly #listening = new AbortController();
   readonly element: HTMLElement;
   #page: Page | undefined;
 
   constructor(private readonly overview: Overview) {
     const { alias, user, version } = overview.reading;
-    this.#help = helpDialog(version);
     const bar = h(
       "header",
       { class: "top" },
@@ -60,14 +58,14 @@ export class Shell {
         title: "Light or dark (t)",
         "aria-label": "Light or dark",
       }),
-      button("?", () => this.#help.showModal(), {
+      button("?", () => showHelp(version), {
         class: "quiet",
         title: "Keys (?)",
         "aria-label": "Keys",
       }),
       user !== null && button(`Log out ${user}`, logOut, { class: "quiet" }),
     );
-    this.element = h("div", { class: "shell" }, bar, this.#tree.element, this.#main, this.#help);
+    this.element = h("div", { class: "shell" }, bar, this.#tree.element, this.#main);
     this.#projects.addEventListener("change", () => {
       location.href = `?project=${encodeURIComponent(this.#projects.value)}`;
     });
@@ -84,7 +82,7 @@ export class Shell {
     this.#page = (PAGES.get(route.page) ?? homePage)(route);
     document.title = `${this.#page.title} · Tabletide`;
     this.#main.replaceChildren(this.#page.element);
-    this.#main.querySelector<HTMLElement>("[autofocus]")?.focus();
+    this.#main.querySelector<HTMLElement>("textarea")?.focus();
     this.update();
   }
 
@@ -118,7 +116,7 @@ export class Shell {
 
   #press(event: KeyboardEvent): void {
     const { key, target, ctrlKey, metaKey, altKey } = event;
-    if (ctrlKey || metaKey || altKey || this.#help.open) return;
+    if (ctrlKey || metaKey || altKey || document.querySelector("dialog[open]")) return;
     if (
       target instanceof HTMLElement &&
       target.matches("input:not([type=range]), textarea, select")
@@ -128,7 +126,7 @@ export class Shell {
     }
     const actions = new Map<string, () => void>([
       ["/", () => this.#tree.search.select()],
-      ["?", () => this.#help.showModal()],
+      ["?", () => showHelp(this.overview.reading.version)],
       ["t", toggleTheme],
       ...TABS.map(
         ([name], nth) =>

@@ -63,6 +63,8 @@ test("the SQL box runs, saves, explains and cancels; a link to it runs nothing",
       .at(-2),
     "11999",
   );
+  await run("explain select n from t where n > 1");
+  await page.getByRole("heading", { name: "physical_plan" }).waitFor();
   await run("select cost from t");
   await page.getByRole("alert").filter({ hasText: "cost" }).waitFor();
   await run("select count(*) from t a, t b, t c where a.n + b.n + c.n = 5");

@@ -158,6 +158,8 @@ test("every type is shown as the command prints it", async (t) => {
     assert.ok(shown.includes(value), `${value} in ${shown}`);
   }
   assert.equal(await page.locator("tr", { hasText: /^1$/ }).locator("td.null").count(), 26);
+  await page.getByRole("cell", { name: "żółw" }).dblclick();
+  assert.ok((await page.getByRole("definition").allTextContents()).includes('a,"b"\nżółw'));
 });
 
 test("markup in cells, keys, columns and names stays text", async (t) => {

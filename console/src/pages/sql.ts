@@ -5,7 +5,7 @@ import { button, h, patch } from "../dom";
 import { counted, duration, inSql, relative } from "../format";
 import { Grid } from "../grid";
 import type { Overview } from "../overview";
-import { type Page, empty } from "../parts";
+import { type Page, empty, section } from "../parts";
 import type { Route } from "../route";
 
 const DRAFT = "tabletide.query";
@@ -16,7 +16,6 @@ export class SqlPage implements Page {
     "aria-label": "Query",
     spellcheck: "false",
     rows: 6,
-    autofocus: true,
   });
   readonly #run = button("Run", () => void this.#runOrCancel(), { class: "primary" });
   readonly #save = button("Save as CSV", () => void this.#download(), {
@@ -45,6 +44,7 @@ export class SqlPage implements Page {
   #last: string | undefined;
 
   constructor({ parameters }: Route) {
+    this.#grid.element.hidden = true;
     this.#text.value = parameters.get("query") ?? sessionStorage.getItem(DRAFT) ?? "";
     this.#text.addEventListener("input", () => sessionStorage.setItem(DRAFT, this.#text.value));
     this.#text.addEventListener("keydown", (event) => {
@@ -55,7 +55,7 @@ export class SqlPage implements Page {
 
   update({ status }: Overview): void {
     if (this.#last !== undefined) return;
-    const table = status.tables.find(({ view }) => view === null)?.table;
+    const table = status.tables.find(({ view, rows }) => view === null && rows !== 0)?.table;
     const examples = [
       ...(table === undefined
         ? []
@@ -107,6 +107,11 @@ export class SqlPage implements Page {
     const response = await request("console/sql", text, signal);
     if (response.status === 204) return "Done.";
     const { columns, rows, hasMore, ms } = await sheetOf<{ hasMore: boolean }>(response);
+    if (columns.map(({ name }) => name).join() === "plan_type,plan") {
+      const plans = rows.map(({ cells }) => section(cells[0] ?? "", h("pre", {}, cells[1])));
+      patch(this.#notice, h("div", { class: "scrolls plans" }, ...plans));
+      return `Explained in ${duration(ms)}.`;
+    }
     this.#grid.element.hidden = this.#save.hidden = false;
     this.#grid.scrollToTop();
     await this.#grid.show({ columns, count: rows.length, row: (nth) => rows[nth] });

@@ -248,7 +248,8 @@ export class Chart {
       hasOtherKeys && `The first ${count(last?.keys.length ?? 0)} keys; filter for others.`,
     ];
     this.element.classList.toggle("stale", error !== undefined);
-    this.#note.textContent = this.#note.title =
-      error === undefined ? notes.filter(Boolean).join(" ") : explain(error);
+    this.#note.textContent =
+      error === undefined ? notes.filter(Boolean).join(" ") : "Not updating.";
+    this.#note.title = error === undefined ? "" : explain(error);
   }
 }

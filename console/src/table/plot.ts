@@ -5,7 +5,6 @@ import { h } from "../dom";
 import { count, short } from "../format";
 import type { Bucket, Summary } from "./lines";
 
-const LEGEND_PX = 28;
 const FONT = "11px system-ui, sans-serif";
 const VALUE = new Intl.NumberFormat("en", { maximumSignificantDigits: 9 });
 
@@ -24,14 +23,13 @@ export class Plot {
   #picture: Picture = { labels: [], zone: undefined, unit: "", buckets: [] };
   /** All that cannot be changed without making the plot again. */
   #shape = "";
+  /** It only grows, or the plot would jump as values come and go. */
+  #legendPx = 0;
   readonly #hidden = new Set<string>();
-
-  constructor() {
-    this.#sizes.observe(this.element);
-  }
 
   draw(picture: Picture = this.#picture): void {
     const { labels, zone, buckets } = (this.#picture = picture);
+    this.element.classList.toggle("blank", buckets.length === 0);
     const ys = labels.map((_, line) => buckets.map(([, lines]) => lines[line]?.y ?? null));
     const data: uPlot.AlignedData = [buckets.map(([x]) => x), ...ys];
     const shape = JSON.stringify([labels, zone, this.#colour("muted")]);
@@ -41,6 +39,10 @@ export class Plot {
     }
     this.#plot?.destroy();
     [this.#shape, this.#plot] = [shape, new uPlot(this.#options(), data, this.element)];
+    this.#sizes.disconnect();
+    this.#legendPx = 0;
+    for (const box of [this.element, ...this.element.querySelectorAll(".u-legend")])
+      this.#sizes.observe(box);
   }
 
   close(): void {
@@ -49,9 +51,13 @@ export class Plot {
   }
 
   #size(): { width: number; height: number } {
+    this.#legendPx = Math.max(
+      this.#legendPx,
+      this.element.querySelector(".u-legend")?.clientHeight ?? 0,
+    );
     return {
       width: this.element.clientWidth,
-      height: Math.max(0, this.element.clientHeight - LEGEND_PX),
+      height: Math.max(0, this.element.clientHeight - this.#legendPx),
     };
   }
 
@@ -92,6 +98,7 @@ export class Plot {
         {
           ...axis,
           size: 64,
+          space: 24,
           values: (_, ticks) => valueTicks(ticks).map((tick) => tick + this.#picture.unit),
         },
       ],

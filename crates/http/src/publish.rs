@@ -61,7 +61,7 @@ async fn take(caller: Caller, subject: Subject, kind: &str, body: Body) -> Answe
     read.symbols.extend(settings.filter_column.clone());
     // Before the body is read, so that it is refused at once.
     caller.session.check(Right::Publish, &subject)?;
-    let table = existing(&caller.session, &subject, &settings)?;
+    let table = existing(&caller.session, &subject, &settings).await?;
     let spooled = spool(body, caller.connection.server.options().silence).await?;
     let (schema, is_form) = (table.map(|table| table.definition.schema), kind == FORM);
     let is_new = schema.is_none();
@@ -90,12 +90,12 @@ async fn take(caller: Caller, subject: Subject, kind: &str, body: Body) -> Answe
     Ok(answer(&body))
 }
 
-fn existing(
+async fn existing(
     session: &Session,
     subject: &Subject,
     settings: &Settings,
 ) -> Result<Option<TableInfo>> {
-    match session.table(subject) {
+    match session.latest_table(subject).await {
         Err(error) if error.code() == Code::NoSuchTable => {
             session.check(Right::Create, subject).map(|()| None)
         }

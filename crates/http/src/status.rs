@@ -18,5 +18,5 @@ pub(crate) async fn tables(Caller { session, .. }: Caller) -> Answer {
 }
 
 pub(crate) async fn table(caller: Caller, name: Result<Path<String>, PathRejection>) -> Answer {
-    Ok(answer(&table_json(&caller.session.table(&name?.parse()?)?)))
+    Ok(answer(&table_json(&caller.session.latest_table(&name?.parse()?).await?)))
 }

@@ -1,5 +1,6 @@
 //! The HTTP door, through `curl`. The console's own tests are in `console/tests`.
 
+mod cluster;
 mod curl;
 mod metrics;
 mod publish;

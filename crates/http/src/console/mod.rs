@@ -28,6 +28,7 @@ use crate::workers::GLANCES;
 pub(crate) const PATH: &str = "/api/console";
 /// The rows of a result that are shown.
 const RESULT_ROWS: usize = 10_000;
+const RESULT_CELL_BYTES: usize = 256 << 10;
 
 pub(crate) fn routes() -> Router {
     Router::new()
@@ -52,7 +53,7 @@ async fn query(caller: Caller, text: Result<String, StringRejection>) -> Answer 
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     let schema = writable(&query.schema())?;
-    let (mut sheet, mut has_more) = (Sheet::new(&schema, RESULT_ROWS), false);
+    let (mut sheet, mut has_more) = (Sheet::new(&schema, RESULT_ROWS, RESULT_CELL_BYTES), false);
     while let Some(rows) = next {
         let (wanted, schema) = (sheet.room().min(rows.num_rows()), schema.clone());
         has_more = wanted < rows.num_rows();

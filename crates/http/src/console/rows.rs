@@ -17,6 +17,7 @@ use crate::caller::Caller;
 use crate::refusal::Answer;
 
 const ROWS: usize = 1000;
+const CELL_BYTES: usize = 4096;
 /// A search stops after this long, and says how far it got.
 const SEARCH_TIME: Duration = Duration::from_millis(50);
 /// A search reads ever longer stretches, from the first of these up to the second.
@@ -48,7 +49,7 @@ struct Wanted {
 pub(super) async fn rows(caller: Caller, request: Result<Json<Request>, JsonRejection>) -> Answer {
     let Json(Request { source, wanted }) = request?;
     let answer = move |reading: &Reading| {
-        let sheet = Sheet::new(reading.schema(), wanted.limit.min(ROWS));
+        let sheet = Sheet::new(reading.schema(), wanted.limit.min(ROWS), CELL_BYTES);
         match reading.snapshot.has_offsets() && reading.table.shape == Shape::Append {
             true => history(reading, &wanted, sheet),
             false => present(reading, &wanted, sheet),

@@ -1,5 +1,6 @@
 //! Rows as text, spelled as the command spells them, so that no digit passes through JavaScript.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,27 +11,30 @@ use serde_json::{Value as Json, json};
 use tabletide_files::Speller;
 use tabletide_model::{Column, Offset, Result, Schema};
 
-/// A wide table gets fewer rows, and many cells get less text each.
+/// A wide table gets fewer rows.
 const CELLS: usize = 250_000;
-const BYTES: usize = 32 << 20;
-const CELL_BYTES: usize = 4096;
+/// Once it has this much text, each further cell gets only a little.
+const BYTES: usize = 16 << 20;
+const LITTLE_BYTES: usize = 128;
 
 pub(super) struct Sheet {
     schema: Schema,
     most: usize,
     cell_bytes: usize,
+    bytes: usize,
     offsets: Vec<Offset>,
     columns: Vec<StringBuilder>,
 }
 
 impl Sheet {
-    pub(super) fn new(schema: &Schema, most: usize) -> Self {
+    pub(super) fn new(schema: &Schema, most: usize, cell_bytes: usize) -> Self {
         let width = schema.columns().len();
         let most = most.clamp(1, CELLS / width);
         Self {
             schema: schema.clone(),
             most,
-            cell_bytes: (BYTES / (most * width)).min(CELL_BYTES),
+            cell_bytes,
+            bytes: 0,
             offsets: Vec::new(),
             columns: (0..width).map(|_| StringBuilder::with_capacity(0, 0)).collect(),
         }
@@ -52,13 +56,10 @@ impl Sheet {
         for (cells, array) in self.columns.iter_mut().zip(batch.columns()) {
             let speller = Speller::new(array);
             for &(row, _) in &rows {
-                match (!speller.is_null(row)).then(|| speller.text(row, &mut scratch)) {
-                    Some(long) if long.len() > self.cell_bytes => {
-                        let start = &long[..long.floor_char_boundary(self.cell_bytes)];
-                        cells.append_value(format!("{start}… ({} bytes)", long.len()));
-                    }
-                    text => cells.append_option(text),
-                }
+                let text = (!speller.is_null(row)).then(|| speller.text(row, &mut scratch));
+                let most = if self.bytes < BYTES { self.cell_bytes } else { LITTLE_BYTES };
+                self.bytes += text.map_or(0, |text| text.len().min(most));
+                cells.append_option(text.map(|text| shortened(text, most)));
             }
         }
     }
@@ -70,5 +71,14 @@ impl Sheet {
         let cells = self.columns.iter_mut().map(|cells| Arc::new(cells.finish()) as ArrayRef);
         let offsets: ArrayRef = Arc::new(UInt64Array::from(self.offsets));
         super::arrow([offsets].into_iter().chain(cells).collect(), about, began)
+    }
+}
+
+fn shortened(text: &str, most: usize) -> Cow<'_, str> {
+    match text.len() > most {
+        true => {
+            format!("{}… ({} bytes)", &text[..text.floor_char_boundary(most)], text.len()).into()
+        }
+        false => text.into(),
     }
 }
