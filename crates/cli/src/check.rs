@@ -76,7 +76,14 @@ fn details(log: &Checked) -> Vec<String> {
     let torn = log.verified.torn.iter().map(|path| {
         format!("{path} ends in a write that was never acknowledged; a start will set it aside")
     });
-    let refusal = log.refusal.iter().map(|why| format!("a start would fail: {}", why.message()));
+    let refusal = log.refusal.iter().map(|error| {
+        // Its own advice is for a server that is starting.
+        let why = error.message().split("; ").next().unwrap_or_default();
+        match log.group {
+            Some(group) => format!("Raft group {group} cannot be opened: {why}"),
+            None => format!("a start would fail: {why}"),
+        }
+    });
     first_of(flaws).chain(first_of(lost)).chain(torn).chain(refusal).collect()
 }
 
@@ -86,50 +93,56 @@ fn first_of(lines: impl ExactSizeIterator<Item = String>) -> impl Iterator<Item 
 }
 
 fn advice(log: &Checked) -> Vec<String> {
-    let mut steps = Vec::new();
-    if log.is_sound() {
-        return steps;
-    }
-    steps.push("To recover:".into());
-    let mut step = |text: &str| steps.push(format!("- {text}"));
-    if let Some(group) = log.group {
-        step(&format!(
-            "Raft group {group} is copied from the other nodes. If most of them are sound and \
-             running, delete the files group{group}-* here, and start this node."
-        ));
-        step(
-            "If this is a backup, or the only copy left, keep the files and use an earlier backup.",
-        );
-        return steps;
-    }
-    if log.refusal.is_some() {
-        step(
+    let (title, steps) = match log.group {
+        _ if log.is_sound() => return Vec::new(),
+        Some(group) => (format!("To recover Raft group {group}:"), group_steps(log, group)),
+        None => ("To recover:".into(), own_steps(log)),
+    };
+    [title].into_iter().chain(steps.iter().map(|step| format!("- {step}"))).collect()
+}
+
+fn group_steps(log: &Checked, group: u32) -> Vec<String> {
+    // A start reads only a little of each sealed segment.
+    let first = match log.refusal {
+        Some(_) => String::new(),
+        None => format!("delete the files group{group}-* and "),
+    };
+    vec![
+        format!(
+            "If the other nodes are sound and running, {first}start this one. It copies the group \
+             from them."
+        ),
+        "If this is a backup, or the last copy, keep its files and look for an earlier backup."
+            .into(),
+    ]
+}
+
+fn own_steps(log: &Checked) -> Vec<String> {
+    let steps = [
+        (
+            log.refusal.is_some(),
             "Restore a backup: move this folder aside, and put a copy of the backup in its place.",
-        );
-    }
-    if log.can_accept_loss {
-        step(
+        ),
+        (
+            log.can_accept_loss,
             "Or start once with `tabletide serve --accept-loss`, which keeps all that can be read.",
-        );
-    }
-    if !log.lost.is_empty() {
-        step(
+        ),
+        (
+            !log.lost.is_empty(),
             "If a backup has a damaged or missing segment, of the same name and size, copy it here.",
-        );
-        step(
+        ),
+        (
+            !log.lost.is_empty(),
             "Or do without those rows. The server fails only the reads that meet them: subscribe \
-              from the offset after, or `tabletide trim TABLE --before` that offset.",
-        );
-    }
-    if log.has_lost_views {
-        step(
+             from the offset after, or `tabletide trim TABLE --before` that offset.",
+        ),
+        (
+            log.has_lost_views,
             "Delete the file `views`, and the server computes its views again. One whose source \
-              has been trimmed fails instead: drop it and create it again, or restore a backup.",
-        );
-    }
-    if !log.has_loss() {
-        step("No data is lost, and the server will start and serve all of it.");
-    }
-    step("Find out what did this: the disk may be failing.");
-    steps
+             has been trimmed fails instead: drop it and create it again, or restore a backup.",
+        ),
+        (!log.has_loss(), "No data is lost, and the server will start and serve all of it."),
+        (true, "Find out what did this: the disk may be failing."),
+    ];
+    steps.into_iter().filter(|(applies, _)| *applies).map(|(_, step)| step.into()).collect()
 }

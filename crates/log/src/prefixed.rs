@@ -14,7 +14,12 @@ pub struct Prefixed {
 impl Prefixed {
     /// Sees only the files of `group`, by the rest of their names.
     pub fn new(disk: Arc<dyn Disk>, group: u32) -> Self {
-        Self { disk, prefix: format!("group{group}-") }
+        Self { disk, prefix: Self::prefix(group) }
+    }
+
+    /// What the names of a group's files begin with.
+    pub fn prefix(group: u32) -> String {
+        format!("group{group}-")
     }
 
     /// The groups that have any files on `disk`, in order.

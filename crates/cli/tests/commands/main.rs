@@ -12,6 +12,7 @@ mod manual;
 mod publish;
 mod pushes;
 mod replay;
+mod replicas;
 mod scripts;
 mod serve;
 mod shell;

@@ -4,7 +4,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::folders::{copy, restart_on};
+use tabletide_client::{Client, Options, Start, SubscribeOptions};
+use tabletide_testing::{PATIENCE, Proxy, ServerProcess, wait_until};
+
+use crate::folders::{copy, files, restart_on};
 use crate::shell::*;
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored");
@@ -17,7 +20,7 @@ fn each_version(test: impl Fn(&Shell)) {
     for folder in folders {
         println!("{}", folder.display());
         let mut shell = Shell::new();
-        copy(&folder, &shell.path("stored"));
+        ["stored", "node"].iter().for_each(|name| copy(&folder, &shell.path(name)));
         assert!(shell.run("check stored").quiet().starts_with("sound"));
         restart_on(&mut shell, "stored");
         test(&shell);
@@ -70,5 +73,26 @@ fn views_remember_trimmed_rows_and_go_on() {
         let totals = shell.run("sql 'select * from totals order by sym'").quiet();
         assert_eq!(totals, "sym,n,qty\nS0,401,2406000\nS1,401,2410010\nS2,401,2414020\n");
         assert_eq!(shell.rows("large --columns id"), "1198 1199 1200 1201 1202");
+    });
+}
+
+#[test]
+fn a_node_takes_up_its_raft_group() {
+    each_version(|shell| {
+        let doors = [Proxy::nowhere(), Proxy::nowhere()];
+        let peers = format!("1={},2={}", doors[0].address(), doors[1].address());
+        let node =
+            ServerProcess::start(PROGRAM, &shell.path("node"), &["--node", "1", "--peers", &peers]);
+        let options = Options { failover: false, ..Options::default() };
+        let client = Client::connect_with(node.address(), options).unwrap();
+        // A copy whose vote could not be read would have been set aside by then.
+        wait_until("both groups to run", || client.status().unwrap().raft.len() == 2);
+        let rows = client.subscribe("replicated", SubscribeOptions::from(Start::Earliest));
+        let rows = rows.unwrap().poll(PATIENCE).unwrap().unwrap();
+        assert_eq!(rows.offsets.get(0), 0);
+        assert!(files(&shell.path("node")).keys().all(|name| !name.ends_with(".damaged")));
+
+        let ids: Vec<_> = (0..1200).map(|id| id.to_string()).collect();
+        assert_eq!(shell.rows("replicated --columns id"), ids.join(" "));
     });
 }

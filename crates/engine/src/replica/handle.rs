@@ -117,4 +117,4 @@ impl Replica {
     }
 }
 
-pub(super) const VOTE: &str = "vote";
+pub(crate) const VOTE: &str = "vote";

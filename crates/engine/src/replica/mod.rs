@@ -17,3 +17,4 @@ pub(crate) use orders::{Order, Replicating};
 pub(crate) use replicas::Groups;
 pub use replicas::{Duties, Replicas};
 pub use transfer::{Image, Transfer};
+pub(crate) use {handle::VOTE, replicas::NODE};

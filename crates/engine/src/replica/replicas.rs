@@ -20,7 +20,7 @@ use crate::home::Home;
 use crate::table::Table;
 use crate::{Engine, Push, Upstream};
 
-const NODE: &str = "node";
+pub(crate) const NODE: &str = "node";
 const SET_ASIDE: &str = ".damaged";
 
 /// What a server has to run, now that it takes the writes of some tables.
@@ -62,7 +62,7 @@ impl Groups {
         self.disk.as_ref().ok_or_else(|| error!(Invalid, "a node needs a data folder"))
     }
 
-    fn stored(&self) -> Result<Vec<u32>> {
+    pub(crate) fn stored(&self) -> Result<Vec<u32>> {
         let Some(disk) = &self.disk else { return Ok(Vec::new()) };
         Prefixed::groups(&**disk).map_err(|e| error!(Io, "{}: {e}", disk.path("")))
     }

@@ -16,10 +16,11 @@ impl Restored {
     }
 
     /// Whether a view has taken in rows beyond a table's end, as in a copy of a running server.
+    /// A replica may be behind its views after a crash, but gets those rows again.
     pub(crate) fn is_ahead(&self, catalog: &Catalog) -> bool {
         let is_ahead = |(id, position): &(TableId, Position)| {
             let table = catalog.get(*id).filter(|t| t.durable && t.identity == position.identity);
-            table.is_some_and(|table| position.offset > table.offsets().end)
+            table.is_some_and(|t| t.home.group.is_none() && position.offset > t.offsets().end)
         };
         self.views.iter().flat_map(|view| &view.positions).any(is_ahead)
     }

@@ -8,6 +8,7 @@ use tabletide_model::{Result, ensure};
 
 use super::Log;
 use crate::disk::{BLOCK, Disk, File};
+use crate::record::{Header, Kind, Staged, encode};
 use crate::segment::{CHECKPOINT, Label, wrap};
 
 /// One file of a backup.
@@ -19,30 +20,37 @@ pub struct Held {
     /// Takes the place of the first bytes of `file`.
     head: Vec<u8>,
     file: Option<Box<dyn File>>,
+    /// Takes the place of the last.
+    tail: Vec<u8>,
 }
 
 impl Held {
     /// A file that only the backup has, as if it were [put beside](crate::Store::put_beside) the log.
     pub fn made(name: &str, value: &impl Serialize) -> Self {
         let head = wrap(value);
-        Self { name: name.into(), size: head.len() as u64, head, file: None }
+        Self { name: name.into(), size: head.len() as u64, head, file: None, tail: Vec::new() }
     }
 
     fn open(disk: &(dyn Disk + 'static), name: &str) -> io::Result<Self> {
-        let file = disk.open(name, false)?;
-        Ok(Self { name: name.into(), size: file.size()?, head: Vec::new(), file: Some(file) })
+        let (file, (head, tail)) = (disk.open(name, false)?, Default::default());
+        Ok(Self { name: name.into(), size: file.size()?, head, file: Some(file), tail })
     }
 
     /// Up to `most` bytes from `at`.
     pub fn read(&self, at: u64, most: usize) -> Result<Vec<u8>> {
-        let (name, length) = (&self.name, most.min((self.size - at) as usize));
-        let head = self.head.get(at as usize..).unwrap_or_default();
-        let mut bytes = head[..head.len().min(length)].to_vec();
+        let (name, start) = (&self.name, at as usize);
+        let end = (start + most).min(self.size as usize);
+        let tail_start = self.size as usize - self.tail.len();
+        let within = |from: usize, to: usize| start.clamp(from, to)..end.clamp(from, to);
+        let mut bytes = self.head[within(0, self.head.len())].to_vec();
         if let Some(file) = &self.file {
-            let read = file.read(at + bytes.len() as u64, length - bytes.len(), &mut bytes);
+            let middle = within(self.head.len(), tail_start);
+            let read = file.read(middle.start as u64, middle.len(), &mut bytes);
             read.map_err(|error| tabletide_model::error!(Io, "cannot read {name}: {error}"))?;
         }
-        ensure!(bytes.len() == length, Damaged, "{name} has been cut short");
+        let tail = within(tail_start, self.size as usize);
+        bytes.extend(&self.tail[tail.start - tail_start..tail.end - tail_start]);
+        ensure!(bytes.len() == end - start, Damaged, "{name} has been cut short");
         Ok(bytes)
     }
 }
@@ -65,11 +73,21 @@ impl Log {
                 opened => held.push(opened.map_err(|error| disk.error(&name, &error))?),
             }
         }
-        let (name, size) = (self.segment.to_string(), self.staged.end());
-        let mut head = wrap(&Label { salt: self.segment.salt, synced: size });
-        head.resize(BLOCK, 0);
-        let newest = Held::open(disk, &name).map_err(|error| disk.error(&name, &error))?;
-        held.push(Held { size, head, ..newest });
+        held.push(self.hold_newest().map_err(|error| self.error(&error))?);
         Ok(held)
+    }
+
+    /// It ends with the last record that counts, and its label says so.
+    fn hold_newest(&self) -> io::Result<Held> {
+        let mut tail = Staged::new(self.segment.salt, self.applied_end());
+        if self.store.is_replicated {
+            // An entry is written before it is applied, so none of them says how far that has got.
+            let body = encode(&self.ledger.applied);
+            tail.push(&Header::new(Kind::Applied, 0, &body), &body);
+        }
+        let mut head = wrap(&Label { salt: self.segment.salt, synced: tail.end() });
+        head.resize(BLOCK, 0);
+        let file = Held::open(&*self.store.disk, &self.segment.to_string())?;
+        Ok(Held { size: tail.end(), head, tail: tail.bytes, ..file })
     }
 }
