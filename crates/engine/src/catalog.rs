@@ -60,6 +60,8 @@ pub(crate) enum Note {
     Action(TableId, ActionKey, Option<Saved>),
     /// What a table follows, or its removal.
     Upstream(TableId, UpstreamName, Option<Box<UpstreamState>>),
+    /// A table that had no filter column gets one.
+    FilterColumn(TableId, String),
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -258,6 +260,10 @@ impl Catalog {
             Note::Drop(id) => with(id, &mut |table| self.remove(table)),
             Note::Alter(id, schema) => with(id, &mut |table| {
                 table.change(|kept| Arc::make_mut(&mut kept.definition).schema = schema.clone());
+            }),
+            Note::FilterColumn(id, name) => with(id, &mut |table| {
+                let name = Some(name.clone());
+                table.change(|kept| Arc::make_mut(&mut kept.definition).filter_column = name);
             }),
             Note::Trim(id, before) => with(id, &mut |table| table.change(|kept| kept.trim(before))),
             Note::Claim(id, name, writer) => {

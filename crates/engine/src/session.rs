@@ -187,6 +187,25 @@ impl Session {
         Ok(table)
     }
 
+    /// Gives a table a filter column. Its rows are indexed by that, so it cannot be changed again.
+    pub async fn set_filter_column(&self, subject: &Subject, column: &str) -> Result<TableInfo> {
+        let (found, column) = (self.table(subject)?, column.to_owned());
+        if found.definition.filter_column.as_ref() == Some(&column) {
+            return Ok(found);
+        }
+        self.check(Right::Create, subject)?;
+        self.alter(subject, move |committer, table| {
+            table.check_published()?;
+            let (subject, definition) = (&table.subject, Definition::clone(&table.definition()));
+            if let Some(other) = definition.filter_column.as_ref().filter(|&own| *own != column) {
+                return Err(error!(Invalid, "{subject} is filtered by {other:?}, and stays so"));
+            }
+            definition.filter_column(&column).check()?;
+            committer.commit(vec![Note::FilterColumn(table.id, column)])
+        })
+        .await
+    }
+
     /// Deletes the rows before an offset. Only with `force` may that pass a saved position.
     /// If `identity` is given, the table must still have it.
     pub async fn trim(

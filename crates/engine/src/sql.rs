@@ -26,6 +26,9 @@ pub trait Sql: Send + Sync {
         parameters: Vec<ArrayRef>,
     ) -> BoxFuture<'_, Result<Query>>;
 
+    /// Plans a query whose only table is `given`, which has these rows.
+    fn query_on(&self, rows: RecordBatch, text: String) -> BoxFuture<'_, Result<Query>>;
+
     /// Ends all work, so that nothing holds on to the engine.
     fn stop(&self);
 }
@@ -73,6 +76,11 @@ impl Query {
 }
 
 impl Session {
+    /// Plans a query whose only table is `given`, which has the caller's own rows.
+    pub async fn sql_on(&self, rows: RecordBatch, text: &str) -> Result<Query> {
+        self.shared.sql()?.query_on(rows, text.into()).await
+    }
+
     /// Compiles a `where` for rows with these columns.
     pub async fn predicate(&self, text: &str, schema: &Schema) -> Result<Box<dyn Predicate>> {
         self.shared.sql()?.predicate(text.into(), schema.clone()).await

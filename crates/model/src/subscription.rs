@@ -71,6 +71,8 @@ pub enum Filter {
         /// The ones that pass.
         buckets: Range<u32>,
     },
+    /// In place of a test of the filter column: the rows for which this SQL expression is true.
+    Where(String),
 }
 
 impl Filter {

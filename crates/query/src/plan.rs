@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
-    MemorySchemaProvider, TableProvider,
+    CatalogProvider, CatalogProviderList, MemTable, MemoryCatalogProvider,
+    MemoryCatalogProviderList, MemorySchemaProvider, TableProvider,
 };
 use datafusion::common::{ScalarValue, TableReference};
 use datafusion::execution::SessionState;
@@ -43,6 +43,20 @@ pub(crate) async fn plan(
     let mut state = state.clone();
     state.mark_start_execution();
     register(&mut state, session, &mut statement, with_offsets).await?;
+    finish(state, statement, values).await
+}
+
+/// Over one table, `given`, which has these rows.
+pub(crate) async fn plan_on(state: &SessionState, rows: RecordBatch, text: Text) -> Result<Plan> {
+    let table = MemTable::try_new(rows.schema(), vec![vec![rows]]).map_err(explain)?;
+    let mut state = state.clone();
+    state.mark_start_execution();
+    let tables = catalog(&state, vec![(Arc::new(table), "given".into())]).map_err(explain)?;
+    state.register_catalog_list(tables);
+    finish(state, text.statement()?, &[]).await
+}
+
+async fn finish(state: SessionState, statement: Statement, values: &[ArrayRef]) -> Result<Plan> {
     let logical = state.statement_to_plan(statement).await.map_err(explain)?;
     let reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
     reads.with_allow_statements(false).verify_plan(&logical).map_err(|_| parse::refused())?;

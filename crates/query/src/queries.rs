@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::execution::SessionState;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
@@ -113,6 +113,13 @@ impl Sql for Queries {
                 return views::statement(session, words, text);
             }
             plan::plan(&state, &session, words, &parameters).await.map(|p| run::query(p, timeout))
+        }))
+    }
+
+    fn query_on(&self, rows: RecordBatch, text: String) -> BoxFuture<'_, Result<Query>> {
+        let timeout = self.limits.timeout;
+        Box::pin(self.spawn(move |state| async move {
+            plan::plan_on(&state, rows, Text::new(&text)?).await.map(|p| run::query(p, timeout))
         }))
     }
 

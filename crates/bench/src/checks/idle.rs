@@ -27,7 +27,7 @@ pub(super) fn idle(setup: &Setup) -> Result<Option<Finding>> {
 }
 
 /// How long the threads of a process have run.
-fn running_ns(id: u32) -> Result<f64> {
+pub(super) fn running_ns(id: u32) -> Result<f64> {
     let thread = |entry: std::io::Result<fs::DirEntry>| {
         let statistics = fs::read_to_string(entry?.path().join("schedstat"))?;
         Ok(statistics.split(' ').next().context("no running time")?.parse::<f64>()?)

@@ -103,6 +103,7 @@ impl Test {
                 ensure!(rises, Invalid, "its range is empty: the first value must be the lower");
                 Self::Range(from, to)
             }
+            Filter::Where(_) => unreachable!("a selector takes it as a condition"),
             Filter::Hash { of, buckets } => {
                 let valid = !buckets.is_empty() && buckets.end <= *of;
                 ensure!(

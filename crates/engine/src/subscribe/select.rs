@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tabletide_model::{
-    Definition, Error, Nanos, Offset, Result, Schema, Selection, Subscribe, Times, ensure,
+    Definition, Error, Filter, Nanos, Offset, Result, Schema, Selection, Subscribe, Times, ensure,
 };
 
 use super::condition::{Condition, Verdict};
@@ -60,8 +60,8 @@ impl Selector {
             first: since.or(without_nulls).unwrap_or(Nanos::MIN),
             last: until.map_or(Nanos::MAX, |until| until.saturating_sub(1)),
         };
-        let filter =
-            selection.filter.as_ref().map(|f| RowFilter::new(f, definition)).transpose()?;
+        let filter = selection.filter.as_ref().filter(|f| !matches!(f, Filter::Where(_)));
+        let filter = filter.map(|f| RowFilter::new(f, definition)).transpose()?;
         let form = Arc::new(Form { table: table.clone(), columns, time_column, with_times });
         let (condition, failure, rows) = (None, None, Vec::new());
         Ok(Self { schema, wanted, until, filter, condition, failure, form, rows })
@@ -77,7 +77,13 @@ impl Selector {
             "{subject} has no time column; select its rows with where"
         );
         let mut selector = Self::new(&table.definition(), selection, *with_times)?;
-        if let Some(text) = &selection.where_ {
+        let as_filter = match &selection.filter {
+            Some(Filter::Where(text)) => Some(text),
+            _ => None,
+        };
+        let is_single = as_filter.is_none() || selection.where_.is_none();
+        ensure!(is_single, Invalid, "a subscription takes only one condition");
+        if let Some(text) = selection.where_.as_ref().or(as_filter) {
             selector.condition = Some(Condition::find(shared, table, text).await?);
         }
         Ok(selector)
