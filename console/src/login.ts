@@ -9,7 +9,6 @@ export function loginForm(): HTMLElement {
     autocomplete: "username",
     autocapitalize: "off",
     required: true,
-    autofocus: true,
   });
   const password = h("input", {
     name: "password",

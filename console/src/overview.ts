@@ -89,6 +89,7 @@ export interface Reading {
   user: string | null;
   projects: string[];
   connections: number;
+  /** These three are only for an admin. */
   memory: number | null;
   syncs: number | null;
   syncSeconds: number | null;

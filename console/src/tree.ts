@@ -7,6 +7,8 @@ import { kind, sparkline } from "./parts";
 import { currentRoute, link } from "./route";
 
 const SHOWN = 400;
+/** A branch with more children starts closed, so that it does not bury the others. */
+const OPEN_CHILDREN = 40;
 
 interface Branch {
   name: string;
@@ -36,7 +38,8 @@ export class Tree {
   readonly #list = h("div", { role: "tree", "aria-label": "Subjects" });
   readonly #note = h("p", { class: "muted" });
   readonly element = h("aside", {}, this.search, this.#list, this.#note);
-  readonly #closed = new Set<string>();
+  /** Whether each branch is open that the user has opened or closed. */
+  readonly #chosen = new Map<string, boolean>();
   #leaves: Leaf[] = [];
   #shown: Branch[] = [];
   /** The one item that Tab stops at. */
@@ -78,7 +81,7 @@ export class Tree {
   draw(): void {
     const sought = this.search.value.trim().toLowerCase();
     const root = grow(this.#leaves.filter(({ subject }) => subject.toLowerCase().includes(sought)));
-    const all = [...this.#below(root, sought !== "")];
+    const all = [...this.#below(root)];
     this.#shown = all.slice(0, SHOWN);
     if (!this.#shown.some(({ path }) => path === this.#focused)) this.#focused = all[0]?.path ?? "";
     const selected = currentRoute().subject.toLowerCase();
@@ -89,15 +92,21 @@ export class Tree {
     this.#note.textContent = all.length === 0 ? none : more;
   }
 
-  *#below(parent: Branch, isAllOpen: boolean): Generator<Branch> {
+  #isOpen({ path, children }: Branch): boolean {
+    const isSearching = this.search.value.trim() !== "";
+    return isSearching || (this.#chosen.get(path) ?? children.size <= OPEN_CHILDREN);
+  }
+
+  *#below(parent: Branch): Generator<Branch> {
     for (const branch of [...parent.children.values()].sort((a, b) => (a.path < b.path ? -1 : 1))) {
       yield branch;
-      if (isAllOpen || !this.#closed.has(branch.path)) yield* this.#below(branch, isAllOpen);
+      if (this.#isOpen(branch)) yield* this.#below(branch);
     }
   }
 
-  #item({ name, path, level, rate, children, leaf }: Branch, isSelected: boolean): HTMLElement {
-    const isOpen = children.size > 0 ? !this.#closed.has(path) : undefined;
+  #item(branch: Branch, isSelected: boolean): HTMLElement {
+    const { name, path, level, rate, children, leaf } = branch;
+    const isOpen = children.size > 0 ? this.#isOpen(branch) : undefined;
     const own = leaf && isOpen !== false ? latest(leaf.rates) : rate;
     return h(
       "div",
@@ -131,7 +140,7 @@ export class Tree {
     const branch = this.#at(event.target);
     if (!branch) return;
     const [shown, nth] = [this.#shown, this.#shown.indexOf(branch)];
-    const isOpen = branch.children.size > 0 && !this.#closed.has(branch.path);
+    const isOpen = branch.children.size > 0 && this.#isOpen(branch);
     if (event.key === "ArrowDown") this.#focus(shown[nth + 1]);
     else if (event.key === "ArrowUp") this.#focus(shown[nth - 1]);
     else if (event.key === "Home") this.#focus(shown[0]);
@@ -154,8 +163,7 @@ export class Tree {
   }
 
   #toggle(branch: Branch): void {
-    if (branch.children.size > 0 && !this.#closed.delete(branch.path))
-      this.#closed.add(branch.path);
+    if (branch.children.size > 0) this.#chosen.set(branch.path, !this.#isOpen(branch));
     this.#focus(branch);
   }
 

@@ -25,9 +25,12 @@ const TONES: Record<Role, Tone> = {
 };
 
 export function clusterPage(): Page {
-  return simplePage("Cluster", ({ status }) => [
+  return simplePage("Cluster", ({ status, reading }) => [
     section("Raft groups", groups(status)),
-    section("Links", links(status.links)),
+    section(
+      "Links",
+      reading.syncs === null ? muted("Only an admin is shown these.") : links(status.links),
+    ),
     status.upstreams.length > 0 &&
       section("Tables that follow others", upstreams(status.upstreams)),
   ]);

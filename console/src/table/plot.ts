@@ -93,7 +93,9 @@ export class Plot {
           size: 26,
           space: 110,
           values: (_, ticks, ...rest) =>
-            zone === undefined ? ticks.map(count) : timeTicks(ticks, rest[2], zone),
+            zone === undefined
+              ? ticks.map((tick) => (Number.isInteger(tick) ? count(tick) : ""))
+              : timeTicks(ticks, rest[2], zone),
         },
         {
           ...axis,

@@ -12,7 +12,7 @@ use tabletide_files::Speller;
 use tabletide_model::{Column, Offset, Result, Schema};
 
 /// A wide table gets fewer rows.
-const CELLS: usize = 250_000;
+const CELLS: usize = 500_000;
 /// Once it has this much text, each further cell gets only a little.
 const BYTES: usize = 16 << 20;
 const LITTLE_BYTES: usize = 128;
