@@ -17,6 +17,7 @@ mod peers;
 mod retention;
 mod retries;
 mod simulation;
+mod soak;
 mod workload;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_tabletide");

@@ -3,5 +3,5 @@
 mod chaos;
 mod failover;
 mod operations;
-mod rig;
+pub(crate) mod rig;
 mod upstreams;

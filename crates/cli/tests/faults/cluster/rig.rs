@@ -21,7 +21,7 @@ const SEGMENT_BYTES: u64 = 256 << 10;
 const MOST_NODES: NodeId = 5;
 
 /// What a node runs on.
-pub(super) trait Host {
+pub(crate) trait Host {
     fn new(seed: u64) -> Self;
     /// Returns where it listens.
     fn start(&mut self, options: NodeOptions) -> String;
@@ -96,10 +96,10 @@ impl Real {
     }
 }
 
-pub(super) struct Cluster<H> {
+pub(crate) struct Cluster<H> {
     /// Before the hosts, so that no proxy outlives the port that it points at.
     wires: BTreeMap<(NodeId, NodeId), Proxy>,
-    pub(super) hosts: BTreeMap<NodeId, H>,
+    pub(crate) hosts: BTreeMap<NodeId, H>,
     /// Where those listen that are up.
     up: BTreeMap<NodeId, String>,
     pub(super) random: fastrand::Rng,
@@ -108,26 +108,31 @@ pub(super) struct Cluster<H> {
 impl<H: Host> Cluster<H> {
     pub(super) fn of(nodes: NodeId) -> Self {
         let mut random = fastrand::Rng::with_seed(seed());
+        Self::on((1..=nodes).map(|node| (node, H::new(random.u64(..)))).collect(), random)
+    }
+
+    /// Starts hosts that are numbered from 1.
+    pub(crate) fn on(hosts: BTreeMap<NodeId, H>, random: fastrand::Rng) -> Self {
+        let nodes = hosts.len() as NodeId;
         let pairs = (1..=MOST_NODES).flat_map(|from| (1..=MOST_NODES).map(move |to| (from, to)));
         let wires = pairs.map(|pair| (pair, Proxy::nowhere())).collect();
-        let hosts = (1..=nodes).map(|node| (node, H::new(random.u64(..)))).collect();
         let mut cluster = Self { wires, hosts, up: BTreeMap::new(), random };
         (1..=nodes).for_each(|node| cluster.start(node));
         cluster
     }
 
     /// Where clients reach a node.
-    pub(super) fn address(&self, node: NodeId) -> String {
+    pub(crate) fn address(&self, node: NodeId) -> String {
         self.wires[&(node, node)].address()
     }
 
     /// A client whose publishes outlast any fault.
-    pub(super) fn client(&self, node: NodeId) -> Client {
+    pub(crate) fn client(&self, node: NodeId) -> Client {
         client_that_waits(&self.address(node), PATIENCE)
     }
 
     /// A client that sees only this node's copy.
-    pub(super) fn only(&self, node: NodeId) -> Client {
+    pub(crate) fn only(&self, node: NodeId) -> Client {
         Client::connect_with(&self.up[&node], Options { failover: false, ..Options::default() })
             .unwrap()
     }
@@ -139,7 +144,7 @@ impl<H: Host> Cluster<H> {
         history
     }
 
-    pub(super) fn start(&mut self, node: NodeId) {
+    pub(crate) fn start(&mut self, node: NodeId) {
         let wire = |&to: &NodeId| (to, self.wires[&(node, to)].address().parse().unwrap());
         let options = NodeOptions { node, peers: self.hosts.keys().map(wire).collect() };
         let address = self.hosts.get_mut(&node).unwrap().start(options);
@@ -151,14 +156,14 @@ impl<H: Host> Cluster<H> {
         self.wires.iter().filter(move |((_, to), _)| *to == node).map(|(_, wire)| wire)
     }
 
-    pub(super) fn crash(&mut self, node: NodeId) {
+    pub(crate) fn crash(&mut self, node: NodeId) {
         self.hosts.get_mut(&node).unwrap().crash();
         self.wires_to(node).for_each(|wire| wire.point(None));
         self.up.remove(&node);
     }
 
     /// Gives a node an empty disk, and starts it.
-    pub(super) fn start_empty(&mut self, node: NodeId) {
+    pub(crate) fn start_empty(&mut self, node: NodeId) {
         self.hosts.contains_key(&node).then(|| self.crash(node));
         self.hosts.insert(node, H::new(self.random.u64(..)));
         self.start(node);
@@ -175,13 +180,13 @@ impl<H: Host> Cluster<H> {
     }
 
     /// Silently loses all that passes between a node and the others. Clients still reach it.
-    pub(super) fn isolate(&self, node: NodeId) {
+    pub(crate) fn isolate(&self, node: NodeId) {
         let own = self.wires.iter().filter(|((from, to), _)| (*from == node) != (*to == node));
         own.for_each(|(_, wire)| wire.lose(true, true));
     }
 
     /// Cuts every connection, and lets new ones through.
-    pub(super) fn heal(&self) {
+    pub(crate) fn heal(&self) {
         for wire in self.wires.values() {
             wire.delay(Duration::ZERO);
             wire.cut();
@@ -211,7 +216,7 @@ impl<H: Host> Cluster<H> {
     }
 
     /// Waits until every node has a vote in every group.
-    pub(super) fn await_whole(&self) {
+    pub(crate) fn await_whole(&self) {
         let has_vote = |info: &RaftGroupInfo| {
             matches!(info.role, Role::Leader | Role::Follower) && info.leader.is_some()
         };
@@ -224,7 +229,7 @@ impl<H: Host> Cluster<H> {
 
     /// Judges the history, and then each node's own copy by it.
     #[track_caller]
-    pub(super) fn check(&self, history: &History) {
+    pub(crate) fn check(&self, history: &History) {
         self.await_whole();
         let client = self.client(*self.up.keys().next().unwrap());
         history.check(&client);
