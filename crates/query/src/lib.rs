@@ -8,6 +8,7 @@ mod by_symbol;
 mod errors;
 mod exact;
 mod formula;
+mod nesting;
 mod offsets;
 mod parse;
 mod plan;

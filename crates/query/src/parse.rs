@@ -1,17 +1,16 @@
 //! Reads SQL, within its limits.
 
-use std::ops::ControlFlow;
-
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
-use datafusion::sql::sqlparser::ast::{self, Expr, Visit, Visitor};
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
-use tabletide_model::limits::{SQL_BYTES, SQL_NESTING, SQL_WORDS};
+use tabletide_model::limits::{SQL_BYTES, SQL_WORDS};
 use tabletide_model::{OFFSET_COLUMN, Result, ensure, error};
 
 use crate::errors::{explain, position};
+use crate::nesting;
 
 /// SQL that has been cut into words.
 pub(crate) struct Text(Vec<TokenWithSpan>);
@@ -40,7 +39,7 @@ impl Text {
             Limit,
             "SQL may have at most {SQL_WORDS} words and operators"
         );
-        Ok(Self(tokens))
+        nesting::check_words(&tokens).map(|()| Self(tokens))
     }
 
     pub(crate) fn mentions_offsets(&self) -> bool {
@@ -72,7 +71,7 @@ impl Text {
 
     pub(crate) fn expression(self) -> Result<ast::ExprWithAlias> {
         let expression = self.parse(|parser| parser.parse_into_expr())?;
-        check_nesting(&expression.expr).map(|()| expression)
+        nesting::check(&expression.expr).map(|()| expression)
     }
 
     pub(crate) fn only_statement(self) -> Result<Statement> {
@@ -83,14 +82,14 @@ impl Text {
 
     pub(crate) fn statement(self) -> Result<Statement> {
         let mut statement = self.only_statement()?;
-        check_nesting(query(&mut statement)?).map(|()| statement)
+        nesting::check(query(&mut statement)?).map(|()| statement)
     }
 
     pub(crate) fn view(self) -> Result<ast::CreateView> {
         if let Statement::Statement(statement) = self.only_statement()?
             && let ast::Statement::CreateView(view) = *statement
         {
-            return check_nesting(&view).map(|()| view);
+            return nesting::check(&view).map(|()| view);
         }
         Err(error!(Sql, "a view is made with CREATE VIEW name AS SELECT …"))
     }
@@ -114,26 +113,4 @@ pub(crate) fn refused() -> tabletide_model::Error {
         "only SELECT, EXPLAIN, DESCRIBE, CREATE VIEW and DROP VIEW are run; SQL changes no rows, \
          and never touches the server's files"
     )
-}
-
-fn check_nesting(tree: &impl Visit) -> Result<()> {
-    let fits = tree.visit(&mut Depth(0)).is_continue();
-    ensure!(fits, Limit, "expressions may nest {SQL_NESTING} deep; use IN for a long chain of OR");
-    Ok(())
-}
-
-struct Depth(usize);
-
-impl Visitor for Depth {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 += 1;
-        if self.0 > SQL_NESTING { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 -= 1;
-        ControlFlow::Continue(())
-    }
 }

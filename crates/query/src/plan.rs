@@ -20,7 +20,7 @@ use tabletide_model::{Result, Subject, ensure, error};
 use crate::errors::explain;
 use crate::parse::{self, Text};
 use crate::provider::Stored;
-use crate::{offsets, system};
+use crate::{nesting, offsets, system};
 
 /// The name by which tools that need a schema know the tables.
 pub(crate) const SCHEMA: &str = "public";
@@ -62,6 +62,7 @@ async fn finish(state: SessionState, statement: Statement, values: &[ArrayRef]) 
     reads.with_allow_statements(false).verify_plan(&logical).map_err(|_| parse::refused())?;
 
     let parameters = parameters(&logical)?;
+    nesting::check_columns(&parameters).and(nesting::check_columns(logical.schema().inner()))?;
     let (wanted, given) = (parameters.fields().len(), values.len());
     if wanted > 0 && given == 0 {
         return Ok(Plan {
