@@ -84,8 +84,10 @@ impl Group {
     /// The vote under which it leads, if it is fit to.
     fn leading_vote(&self) -> Option<Vote> {
         self.look(|metrics| {
-            let has_quorum =
-                metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < QUORUM_SILENCE);
+            // A lone voter sends no heartbeats, so nothing is acknowledged while it is idle.
+            let is_alone = metrics.membership_config.voter_ids().eq([self.id]);
+            let has_quorum = is_alone
+                || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < QUORUM_SILENCE);
             let leads = metrics.state == ServerState::Leader && has_quorum;
             (leads && !self.replica.is_damaged()).then_some(metrics.vote)
         })
