@@ -7,6 +7,7 @@ mod assets;
 mod caller;
 mod console;
 mod metrics;
+mod pauses;
 mod publish;
 mod refusal;
 mod sites;
@@ -21,7 +22,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::extract::DefaultBodyLimit;
-use axum::middleware::from_fn;
+use axum::middleware::{from_fn, map_request};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
 use futures::future::BoxFuture;
@@ -78,11 +79,12 @@ type Connected = Extension<Arc<Connection>>;
 
 static ROUTES: LazyLock<Router> = LazyLock::new(|| {
     Router::new()
-        .route("/api/tables/{*name}", get(status::table).post(publish::publish))
         .route("/api/sql", post(sql::query))
+        .nest(console::PATH, console::routes())
+        .layer(map_request(pauses::bound))
+        .route("/api/tables/{*name}", get(status::table).post(publish::publish))
         .route("/api/tables", get(status::tables))
         .route("/api/status", get(status::status))
-        .nest(console::PATH, console::routes())
         .route("/metrics", get(metrics::metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/", get(socket::upgrade_or_page))

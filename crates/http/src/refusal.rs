@@ -1,5 +1,8 @@
 //! Errors as HTTP clients get them.
 
+use std::error::Error as _;
+use std::iter::successors;
+
 use axum::Extension;
 use axum::extract::Request;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection, StringRejection};
@@ -27,8 +30,9 @@ impl Refusal {
         if is_limited { Self(StatusCode::TOO_MANY_REQUESTS, error) } else { error.into() }
     }
 
-    pub(crate) fn with_status(status: StatusCode, error: Error) -> Self {
-        Self(status, error)
+    pub(crate) fn of_body(error: Error) -> Self {
+        let has_stalled = error.code() == Code::Timeout;
+        if has_stalled { Self(StatusCode::REQUEST_TIMEOUT, error) } else { error.into() }
     }
 
     /// For a publish, unless it already says what became of the rows.
@@ -61,6 +65,10 @@ macro_rules! rejections {
     ($($rejection:ty),*) => {$(
         impl From<$rejection> for Refusal {
             fn from(rejection: $rejection) -> Self {
+                let mut causes = successors(rejection.source(), |&cause| cause.source());
+                if let Some(own) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+                    return Self::of_body(own.clone());
+                }
                 let is_large = rejection.status() == StatusCode::PAYLOAD_TOO_LARGE;
                 let code = if is_large { Code::Limit } else { Code::Invalid };
                 Self(rejection.status(), Error::new(code, rejection.body_text()))

@@ -2,15 +2,15 @@
 
 use std::fs::File;
 use std::io::{Seek, Write};
+use std::pin::pin;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::http::StatusCode;
-use futures::StreamExt;
+use futures::TryStreamExt;
 use tabletide_model::{Error, Result, ensure, error};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::timeout;
 
+use crate::pauses;
 use crate::refusal::Refusal;
 use crate::workers::IMPORTS;
 
@@ -30,13 +30,8 @@ pub(crate) async fn spool(body: Body, silence: Duration) -> Result<Spooled, Refu
     check_size(body.size_hint().lower())?;
     let file = tempfile::tempfile().map_err(failed)?;
     let mut spooled = Spooled { file, has_line_break: false, _space: Vec::new() };
-    let (mut chunks, mut piece, mut bytes) = (body.into_data_stream(), Vec::new(), 0);
-    let stalled = |_| {
-        let error = error!(Timeout, "no more of the body came for {silence:?}");
-        Refusal::with_status(StatusCode::REQUEST_TIMEOUT, error)
-    };
-    while let Some(chunk) = timeout(silence, chunks.next()).await.map_err(stalled)? {
-        let chunk = chunk.map_err(|e| error!(Protocol, "the body is not whole: {e}"))?;
+    let (mut chunks, mut piece, mut bytes) = (pin!(pauses::chunks(body, silence)), Vec::new(), 0);
+    while let Some(chunk) = chunks.try_next().await.map_err(Refusal::of_body)? {
         bytes += chunk.len() as u64;
         check_size(bytes)?;
         piece.extend_from_slice(&chunk);
