@@ -108,8 +108,7 @@ impl Client {
         // It is added to the time now, so `Duration::MAX` would overflow.
         options.publish_timeout = options.publish_timeout.min(Duration::from_secs(u32::MAX.into()));
         tabletide_model::check_name("project", &options.project, "-.")?;
-        let most = tabletide_model::limits::NAME_BYTES;
-        ensure!(options.name.len() <= most, Limit, "a client's name may have at most {most} bytes");
+        tabletide_model::check_client_name(&options.name)?;
         let (transport, (idle, subscriptions, enabled_commands)) =
             (Box::new(transport), Default::default());
         let connector = Connector::new(options.tls.clone())?;

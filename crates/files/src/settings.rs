@@ -81,5 +81,9 @@ pub fn trimmed(text: &str) -> Result<String> {
 
 /// Reads a size such as 500MB.
 pub fn bytes(text: &str) -> Result<u64, parse_size::Error> {
+    // With more digits, the library can wrap around to 0.
+    if text.bytes().filter(u8::is_ascii_digit).count() > 19 {
+        return Err(parse_size::Error::PosOverflow);
+    }
     parse_size::parse_size(text)
 }

@@ -48,19 +48,25 @@ impl Requests {
         Self { body, unread: Bytes::new() }
     }
 
+    /// For a call that carries no rows.
     pub(crate) async fn first<M: Message + Default>(&mut self) -> Result<M> {
-        self.next().await?.ok_or_else(|| error!(Protocol, "the call has no message"))
+        let first = self.next_within(tabletide_model::limits::CALL_BYTES).await?;
+        first.ok_or_else(|| error!(Protocol, "the call has no message"))
     }
 
     pub(crate) async fn next<M: Message + Default>(&mut self) -> Result<Option<M>> {
+        self.next_within(MESSAGE_BYTES).await
+    }
+
+    async fn next_within<M: Message + Default>(&mut self, bytes: usize) -> Result<Option<M>> {
         if !self.fill().await? {
             return Ok(None);
         }
         let mut prefix = self.take(PREFIX_BYTES).await?;
         let (compressed, len) = (prefix.get_u8() != 0, prefix.get_u32() as usize);
         ensure!(!compressed, Invalid, "turn gRPC's compression off; Arrow's own can be used");
-        let most = MESSAGE_BYTES >> 20;
-        ensure!(len <= MESSAGE_BYTES, Limit, "a message may have at most {most} MiB; split it");
+        let most = bytes >> 20;
+        ensure!(len <= bytes, Limit, "a message may have at most {most} MiB; split it");
         M::decode(self.take(len).await?).map(Some).map_err(malformed)
     }
 

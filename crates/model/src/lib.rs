@@ -32,7 +32,7 @@ pub use message::{Bundle, Label, TIME_SUBJECT};
 pub use pool::{Balance, Group};
 pub use raft::{CLUSTER_GROUP, ClusterChange, NodeId, NodeInfo, RaftGroupInfo, Role};
 pub use schema::{Column, OFFSET_COLUMN, Schema};
-pub use subject::{Subject, check_name};
+pub use subject::{Subject, check_client_name, check_name};
 pub use subscription::{
     Endpoint, Filter, Follow, FollowerInfo, Place, Position, PublishTable, Release, Repattern,
     Selection, Start, Status, Stop, Subscribe, Subscribed, SubscriptionInfo, Time,

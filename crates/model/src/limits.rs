@@ -8,6 +8,8 @@ pub const BATCH_ROWS: usize = 1 << 24;
 pub const DICTIONARY_BYTES: usize = 2 * BATCH_BYTES;
 /// Bytes in one frame: the largest batch, with whole dictionaries.
 pub const FRAME_BYTES: usize = BATCH_BYTES + DICTIONARY_BYTES + (1 << 20);
+/// Bytes in a client's request that carries no rows.
+pub const CALL_BYTES: usize = 32 << 20;
 /// Columns in a table.
 pub const COLUMNS: usize = 4096;
 /// Bytes of metadata on one column.

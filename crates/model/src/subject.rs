@@ -119,6 +119,13 @@ impl fmt::Display for Subject {
     }
 }
 
+/// A client's name may have any characters.
+pub fn check_client_name(name: &str) -> Result<()> {
+    let most = limits::NAME_BYTES;
+    ensure!(name.len() <= most, Limit, "a client's name may have at most {most} bytes");
+    Ok(())
+}
+
 /// Checks that `name` has only ASCII letters, digits, underscores and the characters in `also`.
 /// `what` says in the error what it names.
 pub fn check_name(what: &str, name: &str, also: &str) -> Result<()> {

@@ -329,9 +329,9 @@ impl FromStr for Endpoint {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let parts = text.rsplit_once(':').filter(|(host, _)| !host.is_empty());
-        let endpoint = parts.and_then(|(host, port)| {
-            Some(Self { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+        let endpoint = text.rsplit_once(':').and_then(|(host, port)| {
+            let host = Some(host.trim_matches(['[', ']'])).filter(|host| !host.is_empty())?;
+            Some(Self { host: host.into(), port: port.parse().ok()? })
         });
         endpoint.ok_or_else(|| error!(Invalid, "{text:?} is not an address; give HOST:PORT"))
     }

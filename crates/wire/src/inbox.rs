@@ -9,8 +9,6 @@ use crate::{Message, PREAMBLE};
 /// Reads start small, so that an idle connection is cheap, and grow while they come back full.
 const LEAST_READ: usize = 4 << 10;
 const MOST_READ: usize = 256 << 10;
-/// Bytes in a client's frame that carries no rows.
-const CALL_BYTES: usize = 32 << 20;
 
 /// A message and its payload, which shares the memory that it was received into.
 pub struct Frame {
@@ -61,7 +59,7 @@ impl Inbox {
 
     /// For the end that was dialled.
     pub fn accepting() -> Self {
-        Self { awaits_preamble: true, call_bytes: CALL_BYTES, ..Self::dialling() }
+        Self { awaits_preamble: true, call_bytes: limits::CALL_BYTES, ..Self::dialling() }
     }
 
     /// Refuses frames of more than so many bytes, or with `None` goes back to the usual limit.

@@ -66,7 +66,8 @@ pub struct Replay {
 impl Replay {
     pub(crate) fn open(client: &Client, tables: &[&str], options: ReplayOptions) -> Result<Self> {
         let ReplayOptions { since, until, speed } = options;
-        ensure!((1..=TABLES).contains(&tables.len()), Invalid, "name from 1 to {TABLES} tables");
+        ensure!(!tables.is_empty(), Invalid, "name a table to replay");
+        ensure!(tables.len() <= TABLES, Limit, "a replay may have at most {TABLES} tables");
         ensure!(
             speed.is_none_or(|s| s > 0.0 && s.is_finite()),
             Invalid,

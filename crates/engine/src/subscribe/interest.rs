@@ -67,6 +67,7 @@ impl Session {
     /// Begins a subscription by pattern, and says where it starts in each table that exists.
     pub async fn follow(&self, request: Follow) -> Result<(Subscription, Vec<Place>)> {
         let Follow { patterns, each, resume, age } = request;
+        tabletide_model::check_client_name(&each.name)?;
         each.saved_as().map(ActionKey::named).transpose()?;
         sieve::check(&self.shared, &each.selection).await?;
         self.check_has_tables(&patterns, resume.as_deref().unwrap_or_default()).await?;

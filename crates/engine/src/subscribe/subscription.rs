@@ -74,6 +74,7 @@ impl Session {
     /// Begins a subscription to one table. A new position is saved before this returns.
     pub async fn subscribe(&self, request: Subscribe) -> Result<(Subscription, Subscribed)> {
         self.check(Right::Subscribe, &request.subject)?;
+        tabletide_model::check_client_name(&request.name)?;
         let found = self.catch_up_on(&request.subject).await;
         let table = found.and_then(|()| self.find(&request.subject)).map_err(|error| {
             let was_there = request.resume.is_some() && error.code() == Code::NoSuchTable;
