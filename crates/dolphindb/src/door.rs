@@ -19,6 +19,9 @@ use crate::value::Object;
 /// destroy that reply.
 const LINGER: Duration = Duration::from_secs(2);
 
+/// An error may quote what it was given.
+const ERROR_BYTES: usize = 4096;
+
 /// A connection of either kind.
 pub struct Socket {
     pub(crate) input: Input,
@@ -215,5 +218,5 @@ fn error_line(error: &Error) -> String {
         (Code::NotLeader, None) => format!("<DataNodeNotAvail>{error}"),
         _ => error.to_string(),
     };
-    line.replace(char::is_control, " ")
+    line[..line.floor_char_boundary(ERROR_BYTES)].replace(char::is_control, " ")
 }

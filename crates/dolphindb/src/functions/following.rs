@@ -82,6 +82,15 @@ fn find(machine: &Machine, is_it: impl Fn(&UpstreamName) -> bool) -> Result<Opti
     Ok(machine.session()?.status().upstreams.into_iter().find(|found| is_it(&found.upstream)))
 }
 
+/// A topic as far as it is known without dialling, which leaves out another server's alias.
+pub(super) fn known_topic(machine: &Machine, name: &UpstreamName) -> String {
+    let site = match name.server.as_str() {
+        "" => format!("{}:{}", machine.site.address, machine.site.alias),
+        server => format!("{server}:"),
+    };
+    topic(&site, name.subject.as_str(), name.action.as_deref())
+}
+
 async fn subscribe(machine: &mut Machine, given: Arguments) -> Result<Object> {
     given.refuse(&["timeTrigger", "handlerNeedMsgId", "udpMulticast"])?;
     given.tuning(&["msgAsTable", "batchSize", "throttle", "hash", "reconnect", "persistOffset"])?;
@@ -92,10 +101,13 @@ async fn subscribe(machine: &mut Machine, given: Arguments) -> Result<Object> {
     let (session, host) = (machine.session()?.clone(), machine.host.clone());
     let table = name.server.is_empty().then(|| session.table(&name.subject)).transpose()?;
     let filter = machine.filter(given.get("filter"), table.as_ref().map(|t| &t.definition)).await?;
+    let is_same = session.upstream(&name).is_some_and(|found| {
+        found.state().filter == filter && found.state().is_highly_available == raft_group.is_some()
+    });
     match find(machine, |found| *found == name)? {
         // A subscription outlives a restart here, and a set-up script must be able to run again.
-        Some(found) if found.active && found.into == into => {
-            host.unsubscribe_table(&session, name.clone(), false, raft_group).await?;
+        Some(found) if found.active && found.into == into && is_same => {
+            return Ok(Object::text(known_topic(machine, &name)));
         }
         Some(found) if !found.active && offset != SAVED => {
             host.unsubscribe_table(&session, name.clone(), true, raft_group).await?;

@@ -47,7 +47,12 @@ fn names(table: &TableInfo) -> Object {
 }
 
 async fn subscription_topic(machine: &mut Machine, given: Arguments) -> Result<Object> {
-    let names = find(machine, &given.text("tableName")?).await?.as_ref().map(names);
+    let table = find(machine, &given.text("tableName")?).await?;
+    // An SDK whose leader has died learns of the next one only from this call.
+    if let Some(table) = table.as_ref().filter(|table| table.definition.raft_group.is_some()) {
+        machine.session()?.clone().check_leads(&table.subject, None).await?;
+    }
+    let names = table.as_ref().map(names);
     Object::tuple(vec![Object::text(own_topic(machine, &given)?), names.unwrap_or_default()])
 }
 

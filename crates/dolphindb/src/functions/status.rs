@@ -7,7 +7,7 @@ use tabletide_model::{
     NodeInfo, RaftGroupInfo, Result, Status, Storage, TableInfo, UpstreamInfo, ensure, error,
 };
 
-use super::publishing::topic;
+use super::following::known_topic;
 use super::rows::target;
 use super::sharing::raft_group;
 use super::{Arguments, Function};
@@ -53,18 +53,10 @@ fn queues(first: &str, tables: BTreeMap<String, Vec<String>>) -> Result<Table> {
     ])
 }
 
-fn workers(all: &[UpstreamInfo], own_site: &str) -> Result<Table> {
-    let topic = |found: &UpstreamInfo| {
-        let name = &found.upstream;
-        let site = match name.server.as_str() {
-            "" => own_site.into(),
-            server => format!("{server}:"),
-        };
-        topic(&site, name.subject.as_str(), name.action.as_deref())
-    };
+fn workers(machine: &Machine, all: &[UpstreamInfo]) -> Result<Table> {
     Table::new([
         ("workerId", Vector::ints(Vec::from_iter(1..=all.len() as i32))),
-        ("topic", texts(all, topic)),
+        ("topic", texts(all, |found| known_topic(machine, &found.upstream))),
         (
             "lastMsgId",
             Vector::longs(Vec::from_iter(all.iter().map(|found| found.offset as i64 - 1))),
@@ -102,7 +94,7 @@ async fn streaming_stat(machine: &mut Machine, given: Arguments) -> Result<Objec
                 texts(&publishers, |&name| if name.is_empty() { &own_site } else { name }.into()),
             )])?,
         ),
-        ("subWorkers", workers(&upstreams, &own_site)?),
+        ("subWorkers", workers(machine, &upstreams)?),
         (
             "persistWorkers",
             queues("workerId", durable.map(|all| ("0".into(), all)).into_iter().collect())?,

@@ -198,8 +198,9 @@ fn at(from: &Object, index: &Object) -> Result<Object> {
     ensure!(
         wanted.kind.base.is_integer() && wanted.kind.depth == 0,
         Invalid,
-        "{} has nothing at {index:.60}",
-        from.type_name()
+        "{} cannot be indexed by {}",
+        from.type_name(),
+        index.type_name()
     );
     let wanted = wanted.ticks()?;
     let within = |nth: Option<i64>| u32::try_from(nth?).ok().filter(|&nth| (nth as usize) < length);

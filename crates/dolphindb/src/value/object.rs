@@ -49,9 +49,12 @@ pub(crate) struct Tuple {
 
 impl Tuple {
     pub(crate) fn new(items: Vec<Object>) -> Result<Self> {
-        let bytes = items.iter().map(Object::bytes).sum();
+        let bytes = items.iter().try_fold(0, |before, item| {
+            let bytes = before + item.bytes();
+            check_size(bytes, 1).map(|()| bytes)
+        })?;
         let depth = 1 + items.iter().filter_map(Object::parts).map(|t| t.depth).max().unwrap_or(0);
-        check_size(bytes, 1).and(check_nesting(depth))?;
+        check_nesting(depth)?;
         Ok(Self { items: items.into(), bytes, depth })
     }
 
