@@ -135,9 +135,11 @@ impl Client {
         let Shared { transport, connector, options, nodes, .. } = &*self.0;
         let dialled =
             node.map_or_else(|| transport.dial(), |at| Tcp::to(vec![at.clone()]).dial())?;
-        let most = if nodes.is_cluster() { NODE_SILENCE } else { Duration::MAX };
+        let node_silence = if options.failover { NODE_SILENCE } else { Duration::MAX };
+        let most = if nodes.is_cluster() { node_silence } else { Duration::MAX };
         let mut link = Link::dialled(dialled, connector, options.silence_timeout.min(most))?;
         (link.node, link.nodes) = (node.cloned(), Some(nodes.clone()));
+        link.node_silence = node_silence;
         options.credentials.iter().try_for_each(|credentials| link.log_in(credentials))?;
         link.outbox.push(&Message::Hello { project: options.project.clone() });
         node.inspect(|_| link.outbox.push(&Message::Guest));

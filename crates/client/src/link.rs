@@ -131,6 +131,8 @@ pub(crate) struct Link {
     pub(crate) node: Option<Endpoint>,
     /// Who is told of the server's cluster.
     pub(crate) nodes: Option<Arc<Nodes>>,
+    /// The most silence that is borne once the server turns out to be a node.
+    pub(crate) node_silence: Duration,
     /// How long reads have waited since anything came.
     waited: Duration,
 }
@@ -163,6 +165,7 @@ impl Link {
             tls: None,
             node: None,
             nodes: None,
+            node_silence: Duration::MAX,
             waited: Duration::ZERO,
         })
     }
@@ -209,7 +212,7 @@ impl Link {
         match self.inbox.frame()? {
             Some(Frame { message: Message::Nodes(all), .. }) => {
                 self.nodes.as_ref().inspect(|nodes| nodes.learn(all, self.node.is_none()));
-                self.socket.silence = self.socket.silence.min(NODE_SILENCE);
+                self.socket.silence = self.socket.silence.min(self.node_silence);
                 self.inbox.frame()
             }
             other => Ok(other),

@@ -3,5 +3,6 @@
 mod chaos;
 mod failover;
 mod operations;
+mod patience;
 pub(crate) mod rig;
 mod upstreams;
