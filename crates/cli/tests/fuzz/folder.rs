@@ -17,13 +17,16 @@ use crate::stock::validate;
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/0.1.0");
 const FIRST_RECORD: usize = 4096;
 
+/// Rows, by table and offset.
+type Found = BTreeMap<(&'static str, u64), String>;
+
 fn files() -> BTreeMap<String, Vec<u8>> {
     let entries = fs::read_dir(STORED).unwrap().map(Result::unwrap);
     entries.map(|e| (e.file_name().into_string().unwrap(), fs::read(e.path()).unwrap())).collect()
 }
 
-/// The rows that can be read, by table and offset.
-fn readable(client: &Client) -> BTreeMap<(&'static str, u64), String> {
+/// The rows that can be read.
+fn readable(client: &Client) -> Found {
     let mut found = BTreeMap::new();
     for table in ["trades", "types", "wide", "large"] {
         let deliveries = client.subscribe(table, history()).into_iter().flatten();
@@ -38,7 +41,7 @@ fn readable(client: &Client) -> BTreeMap<(&'static str, u64), String> {
 }
 
 /// Whether the check finds it sound, and what a server then gives, if one starts.
-fn open(name: &str, bytes: &[u8]) -> (bool, Option<BTreeMap<(&'static str, u64), String>>) {
+fn open(name: &str, bytes: &[u8]) -> (bool, Option<Found>) {
     let folder = TempDir::new().unwrap();
     let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
     files().iter().for_each(|(name, bytes)| write(name, bytes));
@@ -47,7 +50,7 @@ fn open(name: &str, bytes: &[u8]) -> (bool, Option<BTreeMap<(&'static str, u64),
     (checked.is_ok_and(|logs| logs.iter().all(|log| log.is_sound())), serve(folder.path()))
 }
 
-fn serve(folder: &Path) -> Option<BTreeMap<(&'static str, u64), String>> {
+fn serve(folder: &Path) -> Option<Found> {
     let server = Server::open(Config { threads: 1, ..Config::at(folder).unwrap() }).ok()?;
     Some(readable(&server.client(Options::default()).unwrap()))
 }
