@@ -8,7 +8,9 @@ mod flight;
 mod history;
 mod idle;
 mod import;
+mod matrix;
 mod python;
+mod scale;
 mod sql;
 mod subjects;
 mod variants;
@@ -45,7 +47,7 @@ pub struct Finding {
 pub type Check = fn(&Setup) -> Result<Option<Finding>>;
 
 /// Every check with its name, in the order of the report.
-pub const ALL: [(&str, Check); 31] = [
+pub const ALL: [(&str, Check); 35] = [
     ("stalled", variants::stalled),
     ("idle", idle::idle),
     ("push", variants::push),
@@ -75,6 +77,10 @@ pub const ALL: [(&str, Check); 31] = [
     ("dolphindb-cpu", dolphindb::cpu),
     ("tls", access::tls),
     ("idle-5000", access::idle_subscribers),
+    ("scale-publishers", scale::publishers),
+    ("scale-subscribers", scale::subscribers),
+    ("scale-stored", scale::stored),
+    ("matrix", matrix::matrix),
     ("import-time", import::time),
     ("import-memory", import::memory),
 ];
