@@ -202,6 +202,10 @@ impl Link {
         false
     }
 
+    pub(crate) fn has_spoken_within(&mut self, patience: Duration) -> bool {
+        self.is_readable(patience) && self.read().is_ok()
+    }
+
     fn is_readable(&self, within: Duration) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.has_more())
             || wait_readable(&[self.as_fd()], within)

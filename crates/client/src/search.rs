@@ -154,6 +154,11 @@ impl Client {
         }
     }
 
+    /// Whether its home answers at once. A node begins by saying where the others are.
+    pub(crate) fn is_home_up(&self) -> bool {
+        self.dial_node(None).is_ok_and(|mut link| link.has_spoken_within(5 * LONGEST_PAUSE))
+    }
+
     /// Gives a new link its purpose, at whichever node takes it. That must be safe to do twice.
     pub(crate) fn open<T>(&self, mut open: impl FnMut(Link) -> Result<T>) -> Result<T> {
         self.search(self.options().connect_timeout, |search| {

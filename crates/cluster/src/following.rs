@@ -94,11 +94,14 @@ pub fn run(
     connect: impl Fn() -> Result<(Client, Client)>,
     goes_on: impl Fn() -> bool,
 ) {
-    let (mut pause, mut missed) = (PATIENCE, None);
+    // The clients are kept, with what they have learnt of other nodes.
+    let (mut pause, mut missed, mut clients) = (PATIENCE, None, None);
     while goes_on() {
         let began = Instant::now();
-        let copied = connect()
-            .and_then(|(source, here)| copy(upstream, &source, &here, &mut missed, &goes_on));
+        let copied = clients.take().map_or_else(&connect, Ok).and_then(|both| {
+            let (source, here) = clients.insert(both);
+            copy(upstream, source, here, &mut missed, &goes_on)
+        });
         let Err(error) = copied else { continue };
         upstream.set_trouble(Some(error.message().into()));
         pause =
@@ -123,8 +126,11 @@ fn copy(
     // Once it has the name, no earlier writer can add to the stored position.
     let open = || here.writer_with(into, WriterOptions::named(&upstream.writer_name()));
     let (mut writer, mut next) = (open()?, upstream.position());
-    if theirs.identity != next.identity || theirs.offsets.end < next.offset {
-        if theirs.identity == next.identity {
+    let is_behind = theirs.identity == next.identity && theirs.offsets.end < next.offset;
+    let has_lost_rows = theirs.definition.raft_group.is_none();
+    ensure!(!is_behind || has_lost_rows, Unavailable, "that node's copy of {name} is behind");
+    if theirs.identity != next.identity || is_behind {
+        if is_behind {
             // Its offsets will name other rows, so this must last even once it has grown again.
             let nowhere = upstream.mark(Position { identity: Identity::MESSAGES, ..next });
             writer.write_at(

@@ -101,6 +101,16 @@ impl Catalog {
         })
     }
 
+    /// The table of this name in a view's own home, even if another has the name.
+    pub(crate) fn beside(&self, view: &Table, subject: &Subject) -> Result<Arc<Table>> {
+        let is_it = |table: &&Arc<Table>| {
+            table.home.group == view.home.group
+                && (&table.project, &table.subject) == (&view.project, subject)
+        };
+        let hidden = self.tables.read().hidden.iter().find(is_it).cloned();
+        hidden.map_or_else(|| self.find(&view.project, subject), Ok)
+    }
+
     pub(crate) fn named(&self, project: &str, subject: &Subject) -> Option<Arc<Table>> {
         self.tables.read().by_name.get(project)?.get(subject).cloned()
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tabletide_log::Store;
-use tabletide_model::{Endpoint, Error, Outcome, Result, error};
+use tabletide_model::{Endpoint, Error, Outcome, Result, ensure, error};
 use tokio::sync::watch;
 
 use crate::queue::Queue;
@@ -97,4 +97,19 @@ pub(crate) async fn save_positions(tables: Vec<Arc<Table>>) -> Result<()> {
         home.queue.run(move |committer| committer.commit_with_positions(&tables)).await?;
     }
     Ok(())
+}
+
+/// One node must save all the positions of one request.
+pub(crate) fn one_home<'a>(
+    tables: impl Iterator<Item = &'a Arc<Table>>,
+) -> Result<Option<&'a Home>> {
+    let mut homes = tables.map(|table| &*table.home);
+    let first = homes.next();
+    ensure!(
+        homes.all(|home| first.is_some_and(|first| first.group == home.group)),
+        Invalid,
+        "with an action or a group, all tables must be in one Raft group or in none; name each \
+         group's tables apart"
+    );
+    Ok(first)
 }

@@ -60,7 +60,9 @@ fn free_space(shared: &Shared, home: &Home, now: Nanos) -> Result<()> {
         committer.roll_if(Log::is_mostly_dead);
         Ok(())
     })?;
-    store.free_space().and(trimmed)
+    let settle =
+        |committer: &mut Committer| committer.log.iter_mut().try_for_each(Log::write_applied);
+    store.free_space(&|| on_committer(home, settle)).and(trimmed)
 }
 
 fn trim(home: &Home, store: &Store, tables: &[Arc<Table>], now: Nanos) -> Result<()> {

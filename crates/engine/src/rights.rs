@@ -90,7 +90,8 @@ impl Session {
 
     /// Whether it may get the messages to this subject, or to some that fit this pattern.
     pub(crate) fn may_hear(&self, name: &Subject) -> bool {
-        self.user.as_ref().is_none_or(|user| user.may_some(Right::Subscribe, &self.project, name))
+        let may = |user: &User| user.may_some(Right::Subscribe, &self.project, name);
+        !self.is_guest && self.user.as_ref().is_none_or(may)
     }
 
     fn require(&self, is_met: bool, right: Right, name: &Subject) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::catalog::{Note, TableState};
 use crate::committer::{Committer, stopping};
 use crate::connections::Listed;
 use crate::engine::Shared;
-use crate::home::save_positions;
+use crate::home::{one_home, save_positions};
 use crate::pool::Attention;
 use crate::route::Router;
 use crate::subscribe::ActionKey;
@@ -281,6 +281,7 @@ impl Session {
     pub fn status(&self) -> Status {
         let mut tables = self.shared.catalog.all();
         tables.retain(|table| *table.project == *self.project && self.may_see(table));
+        tables.retain(|table| self.is_offered(table));
         tables.sort_by_cached_key(|table| table.subject.as_str().to_ascii_lowercase());
         self.censor(Status {
             tables: tables.iter().map(|table| table.info()).collect(),
@@ -353,11 +354,12 @@ impl Session {
         let (mut tables, mut refusal) = (self.shared.catalog.meeting(&self.project, subject), None);
         // Without an action, a pattern names only the subscriptions that gave it.
         tables.retain(|table| (action.is_some() || !subject.is_pattern()) && self.may_read(table));
-        if let Some(key) = &key {
-            let has_it = |table: &&Arc<Table>| table.subscribers.lock().actions.contains_key(key);
-            for table in tables.iter().filter(has_it) {
-                table.home.lead().await?;
-            }
+        tables.retain(|table| self.is_offered(table));
+        let has_it = |table: &&Arc<Table>| {
+            key.as_ref().is_some_and(|key| table.subscribers.lock().actions.contains_key(key))
+        };
+        if let Some(home) = one_home(tables.iter().filter(has_it))? {
+            home.lead().await?;
         }
         if !subject.is_pattern() {
             self.check_welcome(subject, tables.iter().any(|table| table.home.group.is_some()))?;

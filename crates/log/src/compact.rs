@@ -26,25 +26,30 @@ struct Group {
 type Survivors = BTreeMap<TableId, Vec<(SegmentId, Extent)>>;
 
 impl Store {
-    /// Frees what space it can. Only one call may run at a time.
-    pub fn free_space(&self) -> Result<()> {
-        self.delete_dead()?;
+    /// Frees what space it can. Only one call may run at a time. `settle` is called before any rows
+    /// are given up, and must make sure that a restart would find the trims so far.
+    pub fn free_space(&self, settle: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.delete_dead(settle)?;
         // One group's trouble must not pin the space of the others.
         let mut result = Ok(());
         for group in self.groups() {
             if self.is_worth_moving(&group, group.live) {
-                result = result.and(self.compact(&group).and_then(|()| self.delete_dead()));
+                result = result
+                    .and(self.compact(&group, settle).and_then(|()| self.delete_dead(settle)));
             }
         }
         result
     }
 
-    fn delete_dead(&self) -> Result<()> {
+    fn delete_dead(&self, settle: &dyn Fn() -> Result<()>) -> Result<()> {
         let contents = self.contents.lock();
         let live = contents.live_bytes();
         let dead = contents.sealed.iter().filter(|(id, s)| !s.suspect && !live.contains_key(id));
         let dead: Vec<_> = dead.map(|(&segment, _)| segment).collect();
         drop(contents);
+        if !dead.is_empty() {
+            settle()?;
+        }
         for segment in dead {
             let name = segment.to_string();
             self.disk.remove_if_there(&name).map_err(|error| self.disk.error(&name, &error))?;
@@ -119,7 +124,7 @@ impl Store {
         io::Error::other(format!("{segment} is damaged, and stays as it is"))
     }
 
-    fn compact(&self, group: &Group) -> Result<()> {
+    fn compact(&self, group: &Group, settle: &dyn Fn() -> Result<()>) -> Result<()> {
         let survivors = self.survivors(group)?;
         // An index takes room too, and would be written again.
         let size =
@@ -127,6 +132,7 @@ impl Store {
         if !self.is_worth_moving(group, survivors.values().flatten().map(size).sum()) {
             return Ok(());
         }
+        settle()?;
         let segment = self.sealed_id(group.segments[0].number);
         let name = segment.to_string();
         let copied = self.disk.put(&name, |file| self.copy(&survivors, segment, file));

@@ -58,7 +58,10 @@ fn rust(client: &Client, cell: &str, batches: &[RecordBatch]) -> Result<f64> {
             client.subscribe("t", SubscribeOptions::from(Start::Earliest).stop(Stop::AtEnd))?;
         all.map(|delivery| Ok(delivery?.rows())).sum::<Result<usize>>()?
     };
-    ensure!(rows == batches.iter().map(RecordBatch::num_rows).sum::<usize>(), "{cell} got {rows} rows");
+    ensure!(
+        rows == batches.iter().map(RecordBatch::num_rows).sum::<usize>(),
+        "{cell} got {rows} rows"
+    );
     Ok(began.elapsed().as_secs_f64())
 }
 

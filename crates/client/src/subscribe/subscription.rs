@@ -18,6 +18,8 @@ use crate::link::{Link, is_lost, is_passing, lost, unexpected};
 use crate::search::Search;
 use crate::{Client, interrupt};
 
+const HOME_VISITS: Duration = Duration::from_secs(2);
+
 type OnCommand = Box<dyn FnMut(&str, Result<Vec<String>>) + Send>;
 
 /// The rows of one table, or of all tables and messages that meet some patterns. Each table's come
@@ -35,6 +37,8 @@ pub struct Subscription {
     pub(super) auto_ack: bool,
     reconnect: bool,
     search: Search,
+    /// When a pattern that is a guest next tries its home, which may have more for it.
+    homesick: Instant,
     /// What the next poll acknowledges.
     last: Option<Receipt>,
     /// Why there will be no more.
@@ -154,6 +158,7 @@ impl Subscription {
             topic: format!("{server}{}{action}", opened.subject),
             control,
             search: Search::at(&link),
+            homesick: Instant::now() + HOME_VISITS,
             began: Instant::now(),
             feed,
             link: Some(link),
@@ -302,6 +307,7 @@ impl Subscription {
                 return Ok(Some(delivery));
             }
             self.obey();
+            self.look_homeward();
             let Some(link) = &mut self.link else {
                 return self.dial_again(deadline).map(|()| None);
             };
@@ -325,6 +331,22 @@ impl Subscription {
                 other => return Ok(other),
             }
         }
+    }
+
+    fn look_homeward(&mut self) {
+        let is_free = || self.is_by_pattern() && self.control.request.saved_as().is_none();
+        if self.search.node.is_none()
+            || !is_free()
+            || !self.reconnect
+            || Instant::now() < self.homesick
+        {
+            return;
+        }
+        if self.link.is_some() && self.control.client.is_home_up() {
+            self.feed.uplink.attach(None);
+            (self.link, self.search, self.cut_off) = (None, Search::default(), true);
+        }
+        self.homesick = Instant::now() + HOME_VISITS;
     }
 
     fn obey(&mut self) {

@@ -49,17 +49,16 @@ impl Record {
         first: Option<CopyId>,
     ) -> Result<(Replica, CopyId)> {
         let found = replicas.open(group).and_then(|copy| Ok((copy.vote::<Ballot>()?, copy)));
+        // Until a group is in the record, no copy of it has run here.
+        let id = first.filter(|_| !self.groups.contains(&group)).unwrap_or(new_copy(self.node));
         let (replica, id) = match found {
             Ok((Some(ballot), copy)) if !copy.is_new() => (copy, ballot.id),
-            Ok((None, copy)) if copy.is_new() => {
-                let first = first.filter(|_| !self.groups.contains(&group));
-                begin(copy, first.unwrap_or_else(|| new_copy(self.node)))?
-            }
+            Ok((None, copy)) if copy.is_new() => begin(copy, id)?,
             Err(error) if error.code() != Code::Damaged => return Err(error),
             _ => {
                 tracing::warn!("Raft group {group} is damaged here; copying it from the others");
                 replicas.discard(group)?;
-                begin(replicas.open(group)?, new_copy(self.node))?
+                begin(replicas.open(group)?, id)?
             }
         };
         if self.groups.insert(group) {

@@ -1,6 +1,6 @@
 //! Runs this node's copy of one group, and starts it again whenever it stops.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -39,7 +39,7 @@ pub(super) struct Group {
 /// Why a copy has stopped.
 pub(super) enum Stop {
     Failed(tabletide_model::Error),
-    /// It is damaged, and the others can do without it.
+    /// It is damaged, and the leader has taken its vote away.
     Replace,
 }
 
@@ -71,6 +71,10 @@ async fn run_once(
     let (replica, id) = match copy {
         Some(copy) => copy.clone(),
         None => {
+            let can_begin = |groups: &BTreeMap<_, _>| {
+                number == CLUSTER_GROUP || groups.contains_key(&CLUSTER_GROUP)
+            };
+            let _ = node.groups.subscribe().wait_for(can_begin).await;
             let (node, first) = (node.clone(), node.group(CLUSTER_GROUP).map(|own| own.id));
             let adopted =
                 spawn_blocking(move || node.record.lock().adopt(&node.replicas, number, first));
@@ -86,6 +90,7 @@ async fn run_once(
     node.groups.send_modify(|groups| _ = groups.remove(&number));
     group.replica.follow(true);
     group.replica.set_leader(None);
+    group.replica.send_subscribers_away();
     let _ = group.raft.shutdown().await;
     Ok(stop)
 }

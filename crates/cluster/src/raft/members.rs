@@ -57,11 +57,11 @@ impl Group {
     /// One step towards having, as voters, the copy that each of `nodes` has now.
     async fn step_towards(&self, node: &Node, nodes: &BTreeSet<NodeId>) -> Result<()> {
         let membership = self.look(|metrics| metrics.membership_config.membership().clone());
-        let copy_at = |&number: &NodeId| {
-            let copy = node.heard(number)?.report.groups.remove(&self.number)?;
-            (copy.role != Role::Damaged).then_some(copy.id)
-        };
-        let copies: Vec<_> = nodes.iter().filter_map(copy_at).collect();
+        let copy_at = |&number: &NodeId| node.heard(number)?.report.groups.remove(&self.number);
+        let (damaged, copies): (Vec<_>, _) =
+            nodes.iter().filter_map(copy_at).partition(|copy| copy.role == Role::Damaged);
+        let [damaged, copies] =
+            [damaged, copies].map(|all| Vec::from_iter(all.iter().map(|c| c.id)));
         let mut voters = self.voters();
         voters.retain(|&id| nodes.contains(&node_of(id)));
         for &id in &copies {
@@ -74,6 +74,14 @@ impl Group {
                 voters.retain(|&old| node_of(old) != node_of(id));
                 voters.insert(id);
             }
+        }
+        // A damaged copy is given up only once it has no vote, and only one at a time loses it.
+        let is_full = voters.len() == nodes.len() && voters == self.voters();
+        let demoted = damaged.iter().find(|id| is_full && voters.remove(id));
+        let there = voters.iter().filter(|id| copies.contains(id) || damaged.contains(id)).count();
+        if there <= voters.len() / 2 {
+            // Such a change could never be committed, nor taken back.
+            voters = self.voters();
         }
         let is_stale = |&id: &CopyId| {
             let is_replaced = copies.iter().any(|&new| new != id && node_of(new) == node_of(id));
@@ -92,6 +100,6 @@ impl Group {
             () if !stale.is_empty() => ChangeMembers::RemoveNodes(stale),
             () => return Ok(()),
         };
-        self.raft.change_membership(change, false).await.map(drop).map_err(passing)
+        self.raft.change_membership(change, demoted.is_some()).await.map(drop).map_err(passing)
     }
 }

@@ -11,7 +11,7 @@ use tabletide_model::{
     CLUSTER_GROUP, ClusterChange, Code, Endpoint, Error, NodeId, NodeInfo, Outcome, RaftGroupInfo,
     Result, Role, Subject, ensure, error,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Node;
 use super::channel::Request;
@@ -81,7 +81,7 @@ impl Node {
 
     /// Has the leader of the cluster's group do something.
     async fn at_leader(&self, request: Request) -> Result<()> {
-        let search = tokio::time::Instant::now() + SEARCH;
+        let search = Instant::now() + SEARCH;
         loop {
             let done = match (self.leader(CLUSTER_GROUP), request.clone()) {
                 (None, _) => Err(self.leaderless(CLUSTER_GROUP)),
@@ -97,7 +97,7 @@ impl Node {
             };
             match done {
                 Err(error) if matches!(error.code(), Code::NotLeader | Code::Unavailable) => {
-                    if tokio::time::Instant::now() >= search {
+                    if Instant::now() >= search {
                         return Err(self.leaderless(CLUSTER_GROUP));
                     }
                     sleep(RETRY).await;
@@ -213,7 +213,7 @@ impl Cluster for Node {
     fn catch_up(&self, group: Option<u32>) -> BoxFuture<'_, Result<()>> {
         async move {
             let (mut wanted, mut reports) = (vec![group.unwrap_or(CLUSTER_GROUP)], BTreeMap::new());
-            let (deadline, mut failure) = (tokio::time::Instant::now() + PATIENCE, None);
+            let (deadline, mut failure) = (Instant::now() + PATIENCE, None);
             while let Some(number) = wanted.pop() {
                 let caught_up = async {
                     while self.catch_up_with(number, &mut reports).await.is_none() {
@@ -257,7 +257,18 @@ impl Cluster for Node {
         async move {
             self.at_leader(Request::Change(change.clone())).await?;
             // A new node may have much to copy.
+            let mut led = Instant::now();
             while !self.has_followed(&change) {
+                let has_leader =
+                    |group: &RaftGroupInfo| group.nodes.iter().any(|n| n.role == Role::Leader);
+                match self.describe().into_iter().find(|group| !has_leader(group)) {
+                    None => led = Instant::now(),
+                    Some(RaftGroupInfo { group, .. }) => ensure!(
+                        led.elapsed() < CHANGE,
+                        Timeout,
+                        "Raft group {group} has no leader; it will follow once it has one"
+                    ),
+                }
                 sleep(RETRY * 10).await;
             }
             Ok(())

@@ -33,7 +33,7 @@ impl Group {
     async fn watch(&self, node: &Node) -> Stop {
         let (mut changes, mut led, mut moved) =
             (self.raft.server_metrics(), Instant::now(), Instant::now());
-        let mut is_cleared = false;
+        let (mut is_cleared, mut is_damage_saved) = (false, false);
         loop {
             if let Err(fatal) = self.look(|metrics| metrics.running_state.clone()) {
                 return Stop::Failed(passing(fatal));
@@ -48,10 +48,13 @@ impl Group {
                 led = Instant::now();
             }
             let role = self.role();
-            if role == Role::Damaged && self.can_be_spared(node) {
-                return Stop::Replace;
+            if role == Role::Damaged {
+                if !self.machine.mark.borrow().membership.voter_ids().any(|id| id == self.id) {
+                    return Stop::Replace;
+                }
+                is_damage_saved = is_damage_saved || self.replica.save_damage().await.is_ok();
             }
-            if matches!(role, Role::Leader | Role::Follower) && other.is_some() && !is_cleared {
+            if matches!(role, Role::Leader | Role::Follower) && leader.is_some() && !is_cleared {
                 let (replicas, number) = (node.replicas.clone(), self.number);
                 is_cleared = spawn_blocking(move || replicas.clear_discarded(number)).await.is_ok();
             }
@@ -71,18 +74,13 @@ impl Group {
     }
 
     /// The other voters that answer and are sound.
-    fn fit_voters(&self, node: &Node) -> Vec<(CopyId, Role)> {
+    fn fit_voters(&self, node: &Node) -> Vec<CopyId> {
         let fit = |id: CopyId| {
             let copy = node.heard(node_of(id))?.report.groups.remove(&self.number)?;
             let is_fit = copy.id == id && matches!(copy.role, Role::Leader | Role::Follower);
-            is_fit.then_some((id, copy.role))
+            is_fit.then_some(id)
         };
         self.voters().into_iter().filter(|&id| id != self.id).filter_map(fit).collect()
-    }
-
-    fn can_be_spared(&self, node: &Node) -> bool {
-        let others = self.fit_voters(node);
-        others.len() > self.voters().len() / 2 && others.iter().any(|other| other.1 == Role::Leader)
     }
 
     /// How many entries a follower is known to have, if this copy leads.
@@ -95,7 +93,7 @@ impl Group {
         if self.look(|metrics| metrics.state) != ServerState::Leader {
             return None;
         }
-        let mut fit = self.fit_voters(node).into_iter().map(|(id, _)| id);
+        let mut fit = self.fit_voters(node).into_iter();
         if is_unfit {
             return fit.max_by_key(|&id| self.matched(id));
         }

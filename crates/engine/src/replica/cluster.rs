@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use tabletide_model::{
-    CLUSTER_GROUP, ClusterChange, Code, Endpoint, Outcome, RaftGroupInfo, Result, Subject,
+    CLUSTER_GROUP, ClusterChange, Code, Endpoint, Error, Outcome, RaftGroupInfo, Result, Subject,
     TableInfo, ensure, error,
 };
 
@@ -47,6 +47,11 @@ impl Session {
     /// Says that the client means another node, and has come to this one for its replicated tables.
     pub fn be_guest(&mut self) {
         self.is_guest = true;
+    }
+
+    /// A guest sees only replicated tables.
+    pub(crate) fn is_offered(&self, table: &Table) -> bool {
+        !self.is_guest || table.home.group.is_some()
     }
 
     /// A guest is sent back to its own node for all but replicated tables.
@@ -103,19 +108,23 @@ impl Session {
     pub async fn latest_table(&self, subject: &Subject) -> Result<TableInfo> {
         let caught_up = self.catch_up_on(subject).await;
         // What it may not know of is refused first.
-        self.table(subject).map_err(|error| match caught_up {
-            Err(unsure) if error.code() == Code::NoSuchTable => unsure,
-            _ => error,
-        })
+        match self.table(subject) {
+            Err(error) if error.code() != Code::NoSuchTable => Err(error),
+            found => caught_up.and(found),
+        }
     }
 
-    /// Waits until a table has here all that has been acknowledged, unless its group has no leader.
-    pub(crate) async fn catch_up_on(&self, subject: &Subject) -> Result<()> {
+    /// Waits until a table has here all that has been acknowledged. If its group has no leader to
+    /// turn to, returns why it may not have.
+    pub(crate) async fn catch_up_on(&self, subject: &Subject) -> Result<Option<Error>> {
         let table = self.seek(subject).await?;
-        if let Some(cluster) = self.cluster().filter(|_| table.home.tenure().is_none()) {
-            let _ = cluster.catch_up(table.home.group).await;
+        let Some(cluster) = self.cluster().filter(|_| table.home.tenure().is_none()) else {
+            return Ok(None);
+        };
+        match cluster.catch_up(table.home.group).await {
+            Err(behind) if behind.leader().is_some() => Err(behind),
+            other => Ok(other.err()),
         }
-        Ok(())
     }
 
     /// The home of a table, or the one that it is to be made in.

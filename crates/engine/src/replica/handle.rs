@@ -45,6 +45,12 @@ impl Replica {
         self.store.is_damaged()
     }
 
+    /// Has it count as damaged after a restart too.
+    pub async fn save_damage(&self) -> Result<()> {
+        let store = self.store.clone();
+        self.ask(Order::Store, move |_| store.put_beside(DAMAGE, &())).await
+    }
+
     /// How far it has been applied, and the entries after that.
     pub async fn read(&self) -> Result<(Applied, Vec<Entry>)> {
         self.ask(Order::Store, |committer| {
@@ -118,3 +124,4 @@ impl Replica {
 }
 
 pub(crate) const VOTE: &str = "vote";
+pub(super) const DAMAGE: &str = "damage";

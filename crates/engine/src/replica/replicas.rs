@@ -12,7 +12,7 @@ use tabletide_log::{Disk, Log, Options, Prefixed, Store};
 use tabletide_model::{Code, Result, Subject, error};
 use tokio::sync::mpsc;
 
-use super::handle::VOTE;
+use super::handle::{DAMAGE, VOTE};
 use super::{Cluster, Replica};
 use crate::committer::{Committer, stopping};
 use crate::engine::{Shared, spawn};
@@ -141,6 +141,9 @@ impl Replicas {
             Log::open(Arc::new(disk), &options, |replayed| shared.catalog.replay(replayed));
         let (log, recovery) = opened.inspect_err(|_| shared.catalog.remove_home(&home))?;
         let store = home.store.get_or_init(|| log.store().clone()).clone();
+        if store.has_beside(DAMAGE).unwrap_or(true) {
+            store.note_damage();
+        }
         let replica =
             Replica { shared: shared.clone(), home: home.clone(), store, is_new: recovery.is_new };
         let committer = Committer::new(shared.clone(), home, Some(log));

@@ -17,7 +17,7 @@ use super::follower::Follower;
 use super::lane::{Ear, Lane};
 use super::{ActionKey, Cursor, Subscription, sieve};
 use crate::Session;
-use crate::home::save_positions;
+use crate::home::{one_home, save_positions};
 use crate::peer::FETCHES;
 use crate::pool::DEAD_LETTERS;
 use crate::route::Mailbox;
@@ -88,7 +88,7 @@ impl Session {
         }
         let meeting = |(pattern, _): &(_, _)| self.shared.catalog.meeting(&self.project, pattern);
         let tables = patterns.iter().flat_map(meeting);
-        let tables = tables.filter(|table| !self.is_guest || table.home.group.is_some());
+        let tables = tables.filter(|table| self.is_offered(table));
         let here: HashSet<_> = tables.map(|table| table.identity).collect();
         let has_all = resume.iter().all(|place| here.contains(&place.position.identity));
         let named = patterns.first().map_or_else(Subject::everything, |first| first.0.clone());
@@ -190,13 +190,7 @@ impl Interest {
         let is_saved = |t: &Arc<Table>| {
             key.as_ref().is_some_and(|k| t.subscribers.lock().actions.contains_key(k))
         };
-        let mut homes = tables.iter().map(|table| table.home.group);
-        ensure!(
-            key.is_none() || homes.next().is_none_or(|first| homes.all(|home| home == first)),
-            Invalid,
-            "with an action or a group, all tables must be in one Raft group or in none; \
-             subscribe to each group's tables apart"
-        );
+        one_home(tables.iter().filter(|_| key.is_some()))?;
         // Whoever has been here before has missed the making of any table that is new to it.
         let is_back = resumes || tables.iter().any(is_saved);
         let mut opened = Vec::new();
@@ -251,6 +245,7 @@ impl Interest {
         let unwanted = self.each.group.as_ref().is_some_and(|group| {
             !table.has_history() || own(group) || (is_dead(&table.subject) && !by_name())
         });
+        let unwanted = unwanted || !self.session.is_offered(table);
         let tables = &mut self.state.lock().tables;
         // Under the lock, so that a review of its rights finds the table or is seen here.
         let is_new =

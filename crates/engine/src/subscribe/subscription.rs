@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tabletide_access::{Permit, Right};
 use tabletide_model::{
-    Bundle, Code, Error, Identity, Offset, Report, Result, Subscribe, Subscribed, error,
+    Bundle, Code, Error, Identity, Offset, Report, Result, Start, Subscribe, Subscribed, error,
 };
 use tokio::sync::MutexGuard;
 
@@ -76,11 +76,14 @@ impl Session {
         self.check(Right::Subscribe, &request.subject)?;
         tabletide_model::check_client_name(&request.name)?;
         let found = self.catch_up_on(&request.subject).await;
-        let table = found.and_then(|()| self.find(&request.subject)).map_err(|error| {
+        let table = found.clone().and_then(|_| self.find(&request.subject)).map_err(|error| {
             let was_there = request.resume.is_some() && error.code() == Code::NoSuchTable;
             if was_there { error!(TableChanged, "{} was dropped", request.subject) } else { error }
         })?;
         let permit = self.permit_to_read(&table)?;
+        // It would start at the end, which other nodes may have passed.
+        let is_beyond = matches!(request.start, Start::At(offset) if offset > table.offsets().end);
+        found?.filter(|_| is_beyond && request.resume.is_none()).map_or(Ok(()), Err)?;
         let (lane, opened) = Lane::open(self, &table, &request).await?;
         if request.resume.is_none() {
             lane.ear().tether().confirm().await?;

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use tabletide_log::Store;
 use tabletide_model::{Position, Result, TableId};
 
+use super::create::sources;
+use super::derived::SourceState;
 use crate::catalog::Catalog;
 use crate::home::Home;
 use crate::table::{Pin, Table};
@@ -33,7 +35,7 @@ pub(crate) struct Restored {
 impl Restored {
     /// To be called before any log is told of a trim.
     pub(crate) fn read(store: &Store, catalog: &Catalog) -> Result<Self> {
-        Ok(Self::new(store.read_beside(FILE)?.unwrap_or_default(), catalog))
+        Ok(Self::new(store.read_beside(FILE)?.unwrap_or_default(), catalog).pin_unsaved(catalog))
     }
 
     /// For a view that has just been made on another node, and begins with the rows that there are.
@@ -57,6 +59,25 @@ impl Restored {
         };
         let _pins = views.iter().flat_map(|view| &view.positions).filter_map(pin).collect();
         Self { views, _pins }
+    }
+
+    /// A follower may have stopped between a view's making and its first checkpoint.
+    fn pin_unsaved(mut self, catalog: &Catalog) -> Self {
+        let is_saved = |view: &Table| self.views.iter().any(|saved| saved.view == view.id);
+        let mut views = catalog.all();
+        views.retain(|view| view.home.group.is_some() && !is_saved(view));
+        for view in views.iter().filter(|view| view.derived.iter().any(|d| !d.how.mapped)) {
+            for state in sources(view) {
+                let find = |state: &SourceState| catalog.beside(view, &state.subject).ok();
+                let is_mapped = |table: &&Arc<Table>| table.derived.iter().any(|d| d.how.mapped);
+                let read =
+                    |table: &Arc<Table>| find(sources(Some(table).filter(is_mapped)?).first()?);
+                let chain = std::iter::successors(find(state), read);
+                let roots = chain.filter(|table| table.durable);
+                self._pins.extend(roots.map(|t| Pin::new(&t, &mut t.retained.lock(), state.start)));
+            }
+        }
+        self
     }
 }
 

@@ -79,18 +79,18 @@ impl Session {
     }
 }
 
-fn sources(table: &Table) -> &[SourceState] {
+pub(super) fn sources(table: &Table) -> &[SourceState] {
     table.derived.as_ref().map_or(&[], |derived| &derived.how.sources)
 }
 
-/// Plans a view. Its sources have the columns that they had in `then`, or else those of today.
+/// Plans a view. If it has been `made` already, its sources have the columns that they had then.
 fn plan(
     shared: &Shared,
     find: &dyn Fn(&Subject) -> Result<Arc<Table>>,
     text: &str,
-    then: &[SourceState],
+    made: Option<&Table>,
 ) -> Result<(Planned, Vec<Read>)> {
-    let mut found = HashMap::default();
+    let (mut found, then) = (HashMap::default(), made.map_or(&[][..], sources));
     let mut find = |subject: &Subject| {
         let table = find(subject)?;
         table.check_sound()?;
@@ -146,7 +146,7 @@ pub(super) async fn create(
 ) -> Result<(Arc<Table>, Option<Running>)> {
     let shared = &session.shared;
     let (Planned { schema, key, work, .. }, read) =
-        plan(shared, &|source| session.find_to_read(source), &text, &[])?;
+        plan(shared, &|source| session.find_to_read(source), &text, None)?;
     let deepest = read.iter().map(|(table, _)| depth(shared, table, &mut HashMap::default())).max();
     ensure!(deepest < Some(DEPTH), Limit, "views may be built on views {DEPTH} deep");
     let home = read.first().map_or(&shared.home, |(table, _)| &table.home).clone();
@@ -247,9 +247,9 @@ fn take_up(
         return Err(failure);
     }
     let how = &table.derived.as_ref().expect("it is a view").how;
-    let find = |source: &Subject| shared.catalog.find(&table.project, source);
+    let find = |source: &Subject| shared.catalog.beside(table, source);
     let (planned, mut read) =
-        plan(shared, &find, how.sql.as_deref().unwrap_or_default(), &how.sources)?;
+        plan(shared, &find, how.sql.as_deref().unwrap_or_default(), Some(table))?;
     let same = planned.schema == table.definition().schema
         && matches!(planned.work, Work::Map(_)) == how.mapped;
     ensure!(same, Schema, "this version plans it otherwise; drop it and create it again");

@@ -168,6 +168,9 @@ impl Driver {
                     continue;
                 }
                 Some(Some(Command::TakeUp(views, restored))) => {
+                    // The saved state may be of an earlier copy, or there may be none yet.
+                    let is_replicated = views.iter().any(|view| view.home.group.is_some());
+                    self.due = is_replicated.then(Instant::now).or(self.due);
                     self.running.extend(create::restore(&self.shared, views, restored));
                     continue;
                 }

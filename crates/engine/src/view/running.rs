@@ -37,8 +37,7 @@ impl Running {
         let how = &table.derived.as_ref().expect("it is a view").how;
         let mut inlets = Vec::new();
         for (nth, state) in how.sources.iter().enumerate() {
-            let (source, subject) =
-                (shared.catalog.find(&table.project, &state.subject)?, &state.subject);
+            let (source, subject) = (shared.catalog.beside(table, &state.subject)?, &state.subject);
             let from =
                 saved.as_ref().and_then(|saved| saved.positions.get(nth)).map(|saved| saved.1);
             let root = source.root();

@@ -130,13 +130,16 @@ impl Log {
         entries
     }
 
-    /// Without this, a node that starts alone would not show the last rows that it had shown.
-    pub(super) fn write_applied(&mut self) {
+    /// Syncs how far it has been applied, so that a restart finds the same.
+    pub fn write_applied(&mut self) -> Result<()> {
         if self.ledger.is_unwritten() {
+            self.with_reserve(false, |log| {
+                log.add_record(Kind::Applied, &encode(&log.ledger.applied));
+                log.sync_group()
+            })?;
             self.ledger.written = self.ledger.applied.next;
-            self.add_record(Kind::Applied, &encode(&self.ledger.applied));
-            let _ = self.sync_group();
         }
+        Ok(())
     }
 
     /// Where the records stop that are known to count.

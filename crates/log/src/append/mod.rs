@@ -277,7 +277,7 @@ impl Log {
     /// For when commits pause: records that the last of them were synced, so that damage to them
     /// cannot pass for a torn write.
     pub fn rest(&mut self) {
-        self.write_applied();
+        let _ = self.write_applied();
         self.staged.bytes.shrink_to(4 * ZEROS_BYTES as usize);
         if let Err(error) = self.label(self.staged.end()) {
             self.abandon(&error);

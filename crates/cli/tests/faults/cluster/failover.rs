@@ -9,7 +9,7 @@ use tabletide_client::{
     Client, Code, Definition, Outcome, PushOptions, Receiver, Start, Stop, Storage,
     SubscribeOptions, WriterOptions,
 };
-use tabletide_testing::{PATIENCE, checked_table, wait_until};
+use tabletide_testing::{Fault, PATIENCE, checked_table, wait_until};
 
 use super::rig::{Cluster, Simulated};
 use crate::machine::{assert_fails, client_that_waits, create, create_as, fill};
@@ -191,4 +191,54 @@ fn what_cannot_be_replicated_is_refused() {
     let alone = crate::machine::Machine::new(1 << 20).start();
     let refused = alone.create_table("t", checked_table().raft_group(2)).unwrap_err();
     assert!(refused.message().contains("--peers"), "{refused}");
+}
+
+#[test]
+fn a_pattern_gets_only_replicated_tables_elsewhere_and_then_goes_home() {
+    let mut cluster = Three::of(3);
+    let shared = cluster.create("/a/shared", 2);
+    fill(&create(&cluster.client(1), "/a/one"), &cluster.client(1), 0..3, 3);
+    fill(&create(&cluster.client(2), "/a/two"), &cluster.client(2), 0..3, 3);
+    let mut all = cluster.client(3).subscribe("/a/...", SubscribeOptions::default()).unwrap();
+    let mut next = || loop {
+        match all.poll(PATIENCE) {
+            Err(error) if error.code() == Code::Gap => {}
+            other => break other.unwrap().unwrap().subject.to_string(),
+        }
+    };
+    fill(&shared, &cluster.client(1), 0..3, 3);
+    assert_eq!(next(), "/a/shared");
+    let client = cluster.client(3);
+    client.tables().unwrap();
+    cluster.crash(3);
+    fill(&shared, &client, 3..6, 3);
+    assert_eq!(next(), "/a/shared");
+    assert_eq!(client.tables().unwrap().len(), 1);
+    cluster.start(3);
+    fill(&create(&client, "/a/three"), &client, 0..3, 3);
+    assert_eq!(next(), "/a/three");
+}
+
+#[test]
+fn subscribers_leave_a_node_whose_disk_has_failed() {
+    let cluster = Three::of(3);
+    let history = cluster.create("t", 2);
+    let follower = cluster.others(cluster.leader(2))[0];
+    let mut rows = cluster.client(follower).subscribe("t", Start::Earliest.into()).unwrap();
+    cluster.hosts[&follower].disk.fail_after(0, Fault::Lasting(rustix::io::Errno::IO));
+    fill(&history, &cluster.client(follower), 0..30, 3);
+    assert_eq!(follow(&mut rows, &mut history.watch(0), 30), 0);
+}
+
+#[test]
+fn a_node_that_may_be_behind_does_not_start_a_subscriber_before_its_offset() {
+    let mut cluster = Three::of(3);
+    let history = cluster.create("t", 2);
+    fill(&history, &cluster.client(1), 0..3, 3);
+    cluster.crash(3);
+    fill(&history, &cluster.client(1), 3..30, 3);
+    [1, 2].into_iter().for_each(|node| cluster.crash(node));
+    cluster.start(3);
+    let hasty = client_that_waits(&cluster.address(3), Duration::from_millis(1));
+    assert_eq!(hasty.subscribe("t", Start::At(20).into()).err().unwrap().code(), Code::NotLeader);
 }

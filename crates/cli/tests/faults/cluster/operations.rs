@@ -1,17 +1,19 @@
 //! The runbook's procedures.
 
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use tabletide_client::{Code, Retention, Start};
-use tabletide_model::Role;
-use tabletide_testing::{checked_table, row_text, wait_until};
+use tabletide_log::Disk;
+use tabletide_model::{RaftGroupInfo, Role};
+use tabletide_testing::{Fault, Keep, checked_table, row_text, wait_until};
 
 use super::failover::number;
 use super::rig::{Cluster, Real, Simulated};
 use crate::PROGRAM;
 use crate::crowd::among_crowd;
-use crate::machine::{create_as, fill};
+use crate::machine::{client_that_waits, create_as, fill};
 
 type Damage<'a> = &'a dyn Fn(&mut Vec<u8>);
 
@@ -127,10 +129,7 @@ fn a_node_that_has_lost_its_disk_helps_nobody_to_lead() {
     cluster.start_empty(emptied);
     cluster.start(behind);
     // Those two would be a majority that lacks the rows.
-    let hasty = crate::machine::client_that_waits(
-        &cluster.address(behind),
-        std::time::Duration::from_secs(3),
-    );
+    let hasty = client_that_waits(&cluster.address(behind), Duration::from_secs(3));
     assert_eq!(history.publish(&hasty, 1, 0..3).unwrap_err().code(), Code::NotLeader);
     cluster.start(leader);
     cluster.check(&history);
@@ -172,4 +171,118 @@ fn damage_is_repaired_from_the_others_wherever_it_is() {
         });
     }
     cluster.check(&history);
+}
+
+fn flip_first_row(cluster: &Cluster<Simulated>, node: u16) {
+    let disk = &cluster.hosts[&node].disk;
+    let name = disk.names().into_iter().find(|name| name.starts_with("group2-0")).unwrap();
+    let text = row_text(0, 0).into_bytes();
+    disk.damage(&name, |bytes| {
+        let at = bytes.windows(text.len()).position(|found| found == text).unwrap();
+        bytes[at] ^= 1;
+    });
+}
+
+#[test]
+fn two_damaged_copies_of_three_are_repaired_in_turn() {
+    let cluster = Cluster::<Simulated>::of(3);
+    let history = cluster.create("t", 2);
+    fill(&history, &cluster.client(1), 0..6000, 100);
+    cluster.check(&history);
+    for node in cluster.others(cluster.leader(2)) {
+        flip_first_row(&cluster, node);
+        history.read(&cluster.only(node), Start::Earliest).unwrap_err();
+    }
+    cluster.check(&history);
+}
+
+#[test]
+fn damage_that_a_read_has_found_outlasts_a_restart() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    let history = cluster.create("t", 2);
+    fill(&history, &cluster.client(1), 0..6000, 100);
+    cluster.check(&history);
+    [1, 2].into_iter().for_each(|node| cluster.crash(node));
+    flip_first_row(&cluster, 3);
+    // With no other node to turn to, it says which rows they are.
+    wait_until("the damage to be named", || {
+        let refusal = history.read(&cluster.only(3), Start::Earliest).unwrap_err();
+        refusal.code() == Code::Damaged && refusal.offsets() == Some(0..100)
+    });
+    wait_until("that to be saved", || {
+        cluster.hosts[&3].disk.names().contains(&"group2-damage".into())
+    });
+    // The file is there a moment before its name is synced.
+    cluster.hosts.get_mut(&3).unwrap().cut_power(Keep::Everything);
+    cluster.start(3);
+    wait_until("its role", || cluster.groups(3).get(1).is_some_and(|g| g.role == Role::Damaged));
+    [1, 2].into_iter().for_each(|node| cluster.start(node));
+    cluster.check(&history);
+}
+
+#[test]
+fn a_removal_waits_for_a_node_that_is_being_copied() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    let history = cluster.create("t", 2);
+    fill(&history, &cluster.client(1), 0..20_000, 1000);
+    cluster.start_empty(3);
+    // The rows take long, and the cluster's own group does not.
+    [1, 2].into_iter().for_each(|node| cluster.wire(node, 3).delay(Duration::from_millis(40)));
+    let has_vote = |group: &RaftGroupInfo| group.role == Role::Follower;
+    wait_until("node 3 to be a member", || cluster.groups(3).first().is_some_and(has_vote));
+    cluster.client(1).remove_node(2).unwrap();
+    cluster.retire(2);
+    cluster.check(&history);
+}
+
+#[test]
+fn a_group_begins_although_every_node_crashes_at_each_step_of_that() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    cluster.create("first", 2);
+    for (group, operations) in (3..).zip([8, 16, 22, 28]) {
+        let (table, definition) = (format!("t{group}"), checked_table().raft_group(group));
+        cluster.hosts.values().for_each(|host| host.disk.fail_after(operations, Fault::Crash));
+        let hasty = client_that_waits(&cluster.address(1), Duration::from_millis(1));
+        let _ = hasty.create_table(&table, definition.clone());
+        (1..=3).for_each(|node| cluster.crash(node));
+        (1..=3).for_each(|node| cluster.start(node));
+        cluster.client(1).ensure_table(&table, definition).unwrap();
+        cluster.await_whole();
+    }
+}
+
+#[test]
+fn a_view_outlives_a_crash_of_every_node_just_after_its_making() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    let (client, retention) =
+        (cluster.client(1), Retention { rows: Some(10), ..Retention::default() });
+    let history = create_as(&client, "t", checked_table().retention(retention).raft_group(2));
+    history.allow_trim(u64::MAX);
+    cluster.await_whole();
+    client.sql("create view v as select sym, count(*) as n from t group by sym").unwrap();
+    fill(&history, &client, 0..45, 5);
+    cluster.check(&history);
+    for node in 1..=3 {
+        cluster.crash(node);
+        cluster.hosts[&node].disk.remove("views").ok();
+    }
+    (1..=3).for_each(|node| cluster.start(node));
+    cluster.await_whole();
+    (1..=3).for_each(|node| assert_eq!(number(&cluster.only(node), "select sum(n) from v"), 47));
+}
+
+#[test]
+fn a_crash_just_after_a_trim_has_freed_space_is_not_taken_for_damage() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    let history = cluster.create("t", 2);
+    let (leader, client) = (cluster.leader(2), cluster.client(1));
+    fill(&history, &client, 0..6000, 100);
+    let disk = cluster.hosts[&leader].disk.clone();
+    let oldest = disk.names().into_iter().find(|name| name.starts_with("group2-0")).unwrap();
+    history.trim(&client, 5000).unwrap();
+    wait_until("the space", || !disk.names().contains(&oldest));
+    cluster.hosts.get_mut(&leader).unwrap().cut_power(Keep::Everything);
+    (1..=3).for_each(|node| cluster.crash(node));
+    cluster.start(leader);
+    assert_eq!(cluster.only(leader).table("t").unwrap().offsets, 5000..6000);
 }

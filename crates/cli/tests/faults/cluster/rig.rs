@@ -236,7 +236,7 @@ impl<H: Host> Cluster<H> {
         let held = client.table(history.table()).unwrap().offsets;
         for &node in self.hosts.keys() {
             wait_until("the same rows", || {
-                history.read(&self.only(node), Start::Earliest).unwrap() == held
+                history.read(&self.only(node), Start::Earliest) == Ok(held.clone())
             });
         }
         history.check(&client);

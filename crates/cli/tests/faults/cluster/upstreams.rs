@@ -1,6 +1,7 @@
 //! A replicated table that follows another server's.
 
 use tabletide_client::{Client, Code, Start, UpstreamOptions};
+use tabletide_server::Remote;
 use tabletide_testing::{History, wait_until};
 
 use super::rig::{Cluster, Simulated};
@@ -60,4 +61,27 @@ fn each_new_leader_subscribes_again_until_it_is_unsubscribed_with_the_group() {
     copy.acknowledge(0, due);
     assert_eq!(copy.read(&client, Start::Earliest).unwrap(), 0..due);
     cluster.check(&copy);
+}
+
+#[test]
+fn a_follower_of_a_replicated_table_outlasts_its_node_and_one_that_is_behind() {
+    let mut cluster = Cluster::<Simulated>::of(3);
+    let history = cluster.create("t", 2);
+    let address = cluster.address(3).parse().unwrap();
+    let remote = Remote { name: "up".into(), address, login: Default::default() };
+    let here = Machine::new(1 << 20).start_with(|config| config.remotes = vec![remote]).unwrap();
+    let options = UpstreamOptions { into: Some("copy".into()), ..Default::default() };
+    here.subscribe_table("up", "t", options).unwrap();
+    fill(&history, &cluster.client(1), 0..10, 5);
+    wait_until("the rows", || end(&here) == 10);
+    cluster.crash(3);
+    fill(&history, &cluster.client(1), 10..20, 5);
+    wait_until("the rows of another node", || end(&here) == 20);
+    [1, 2].into_iter().for_each(|node| cluster.crash(node));
+    cluster.start(3);
+    let trouble = || here.status().unwrap().upstreams[0].trouble.clone().unwrap_or_default();
+    wait_until("it to meet node 3", || trouble().contains("is behind"));
+    [1, 2].into_iter().for_each(|node| cluster.start(node));
+    fill(&history, &cluster.client(1), 20..30, 5);
+    wait_until("it to go on", || end(&here) == 30);
 }
