@@ -147,7 +147,7 @@ struct Market {
 
 impl Market {
     fn new(writer: Writer) -> Self {
-        Self { writer, cents: SYMBOLS.map(|_| fastrand::i64(2_000..40_000)), ticks: 0 }
+        Self { writer, cents: SYMBOLS.map(|_| fastrand::i64(9_800..10_200)), ticks: 0 }
     }
 
     fn tick(&mut self) -> Result<()> {

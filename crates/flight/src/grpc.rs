@@ -1,7 +1,6 @@
 //! gRPC's framing: each message follows a flag and its length, and a status follows the last.
 
 use std::convert::Infallible;
-use std::fmt::Display;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -12,14 +11,14 @@ use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Response};
 use prost::Message;
-use tabletide_model::{Error, Result, ensure, error, limits};
+use tabletide_files::ipc::MESSAGE_BYTES;
+pub(crate) use tabletide_files::ipc::malformed;
+use tabletide_model::{Result, ensure, error};
 use tonic::Status;
 
 use crate::pieces::Pieces;
 use crate::refusal::Refusal;
 
-/// Bytes in a client's message. Columns may arrive wider than their table keeps them.
-pub(crate) const MESSAGE_BYTES: usize = 2 * limits::BATCH_BYTES;
 const PREFIX_BYTES: usize = 5;
 
 /// The encoded messages that answer a call.
@@ -31,10 +30,6 @@ pub(crate) fn encoded(message: &impl Message) -> Pieces {
 
 pub(crate) fn reply(message: &impl Message) -> Replies {
     stream::iter([Ok(encoded(message))]).boxed()
-}
-
-pub(crate) fn malformed(what: impl Display) -> Error {
-    error!(Protocol, "a message is malformed: {what}")
 }
 
 /// The messages that a client sends in one call.

@@ -19,7 +19,7 @@ fn create_takes_every_setting() {
         "bytes": 0, "filter_column": "sym", "time_column": "ts", "dedupe_on": ["sym", "ts"],
         "columns": [{ "name": "ts", "type": "timestamp" }, { "name": "sym", "type": "symbol" }],
         "retain_rows": 9, "retain_bytes": 2048, "retain_seconds": 7200.0,
-        "shape": "append", "view": null, "failure": null,
+        "shape": "append", "view": null, "failure": null, "raft_group": null,
     }]);
     assert_eq!(shell.status()["tables"], wanted);
     assert_eq!(shell.run("tables --format json").quiet(), format!("{wanted:#}\n"));

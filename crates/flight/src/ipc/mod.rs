@@ -1,9 +1,8 @@
 //! Arrow's IPC messages, as Flight carries them.
 
-mod bounds;
 mod decode;
 mod encode;
 
-pub(crate) use bounds::check_values;
-pub(crate) use decode::{Decoder, Upload};
+pub(crate) use decode::{Upload, decode};
 pub(crate) use encode::{Encoder, replies, schema_bytes};
+pub(crate) use tabletide_files::ipc::{Decoder, check_values};

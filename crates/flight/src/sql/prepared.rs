@@ -10,7 +10,7 @@ use tabletide_model::{Result, ensure};
 
 use crate::call::Caller;
 use crate::grpc::malformed;
-use crate::ipc::{Decoder, Upload, schema_bytes};
+use crate::ipc::{Decoder, Upload, decode, schema_bytes};
 
 /// A handle comes back twice in one message, of which many clients take at most 4 MiB.
 const PARAMETER_BYTES: usize = 1 << 20;
@@ -28,7 +28,8 @@ impl Handle {
     fn parameters(&self) -> Result<Vec<ArrayRef>> {
         let (mut decoder, mut row) = (Decoder::default(), None::<RecordBatch>);
         for message in &self.bound {
-            if let Some(batch) = decoder.decode(message.clone())?.filter(|b| b.num_rows() > 0) {
+            if let Some(batch) = decode(&mut decoder, message.clone())?.filter(|b| b.num_rows() > 0)
+            {
                 let is_only = batch.num_rows() == 1 && row.replace(batch).is_none();
                 ensure!(is_only, Invalid, "bind one row of parameters for each run of a query");
             }

@@ -286,3 +286,18 @@ fn a_crash_just_after_a_trim_has_freed_space_is_not_taken_for_damage() {
     cluster.start(leader);
     assert_eq!(cluster.only(leader).table("t").unwrap().offsets, 5000..6000);
 }
+
+#[test]
+fn one_node_leads_alone_and_grows_into_a_cluster() {
+    let mut cluster = Cluster::<Simulated>::of(1);
+    let history = cluster.create("t", 2);
+    fill(&history, &cluster.client(1), 0..30, 3);
+    // Longer than a leader waits to hear from others.
+    let mut rows = cluster.only(1).subscribe("t", Start::Latest.into()).unwrap();
+    assert!(rows.poll(Duration::from_secs(2)).unwrap().is_none());
+    for node in [2, 3] {
+        cluster.start_empty(node);
+        cluster.client(1).add_node(node, &cluster.address(node)).unwrap();
+    }
+    cluster.check(&history);
+}
