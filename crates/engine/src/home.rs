@@ -1,6 +1,7 @@
 //! Where a table's rows and notes are committed: the server's own log, or a Raft group's.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -21,6 +22,9 @@ pub(crate) struct Home {
     pub(crate) store: OnceLock<Arc<Store>>,
     pub(crate) queue: Queue,
     pub(crate) standing: watch::Sender<Standing>,
+    /// Whether its disk had no room for the last rows, and whether another node could lead instead.
+    pub(crate) is_full: AtomicBool,
+    pub(crate) has_heir: AtomicBool,
 }
 
 #[derive(Default)]
@@ -35,7 +39,8 @@ impl Home {
     pub(crate) fn new(group: Option<u32>) -> Arc<Self> {
         let standing = Standing { tenure: group.is_none().then_some(0), leader: None };
         let standing = watch::Sender::new(standing);
-        Arc::new(Self { group, store: OnceLock::new(), queue: Queue::default(), standing })
+        let (store, queue, is_full, has_heir) = Default::default();
+        Arc::new(Self { group, store, queue, standing, is_full, has_heir })
     }
 
     pub(crate) fn store(&self) -> Option<&Arc<Store>> {

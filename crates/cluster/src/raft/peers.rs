@@ -35,6 +35,7 @@ pub(super) struct Report {
 pub(super) struct CopyReport {
     pub(super) id: CopyId,
     pub(super) role: Role,
+    pub(super) is_full: bool,
     /// How many entries it has applied, or is applying.
     pub(super) reached: u64,
     /// The nodes of its voters, unless they are changing.
@@ -68,7 +69,16 @@ impl Node {
             });
             let role =
                 if is_stopping && !group.takes_writes() { Role::Unreachable } else { group.role() };
-            (number, CopyReport { id: group.id, role, reached: group.machine.reached(), voters })
+            (
+                number,
+                CopyReport {
+                    id: group.id,
+                    role,
+                    is_full: group.replica.is_full(),
+                    reached: group.machine.reached(),
+                    voters,
+                },
+            )
         });
         let is_formed = groups.get(&CLUSTER_GROUP).is_none_or(|own| !own.voters().is_empty());
         Report { address: self.given[&self.number].clone(), is_formed, groups: copies.collect() }

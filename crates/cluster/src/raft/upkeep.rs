@@ -60,6 +60,9 @@ impl Group {
             }
             let is_unfit = role == Role::Damaged || node.is_stopping();
             self.raft.runtime_config().elect(!is_unfit);
+            // A full node may still be elected: if all are, one must lead for a trim to commit.
+            let is_unfit = is_unfit || self.replica.is_full();
+            self.replica.set_has_heir(self.heir(node, true).is_some());
             if let Some(heir) =
                 self.heir(node, is_unfit).filter(|_| is_unfit || moved.elapsed() >= SETTLED)
             {
@@ -73,12 +76,12 @@ impl Group {
         }
     }
 
-    /// The other voters that answer and are sound.
+    /// The other voters that answer, are sound and have room.
     fn fit_voters(&self, node: &Node) -> Vec<CopyId> {
         let fit = |id: CopyId| {
             let copy = node.heard(node_of(id))?.report.groups.remove(&self.number)?;
             let is_fit = copy.id == id && matches!(copy.role, Role::Leader | Role::Follower);
-            is_fit.then_some(id)
+            (is_fit && !copy.is_full).then_some(id)
         };
         self.voters().into_iter().filter(|&id| id != self.id).filter_map(fit).collect()
     }

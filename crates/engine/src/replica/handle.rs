@@ -1,6 +1,7 @@
 //! One group's copy, as consensus sees it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,6 +46,16 @@ impl Replica {
         self.store.is_damaged()
     }
 
+    /// Whether its disk had no room for the last rows.
+    pub fn is_full(&self) -> bool {
+        self.home.is_full.load(Ordering::Relaxed)
+    }
+
+    /// Says whether another node could lead instead.
+    pub fn set_has_heir(&self, has_heir: bool) {
+        self.home.has_heir.store(has_heir, Ordering::Relaxed);
+    }
+
     /// Has it count as damaged after a restart too.
     pub async fn save_damage(&self) -> Result<()> {
         let store = self.store.clone();
@@ -65,6 +76,9 @@ impl Replica {
     pub fn append(&self, entries: Vec<Entry>, done: impl FnOnce(Result<()>) + Send + 'static) {
         let append = |committer: &mut Committer| {
             let shared = committer.shared.clone();
+            if entries.iter().any(|entry| !entry.commit.rows.is_empty()) {
+                let _ = committer.check_room();
+            }
             done(shared.syncs.time(|| committer.in_step(|log| log.append(entries))));
         };
         self.home.queue.order(Order::Store(Box::new(append)));

@@ -1,6 +1,7 @@
 //! What a group's committer does for consensus, and how it gets its own groups committed.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use tabletide_log::{Applied, Commit, Entry, Log, Rows};
 use tabletide_model::{Outcome, Result, error};
@@ -34,7 +35,15 @@ impl Committer {
 
     pub(crate) fn check_takes_rows(&mut self) -> Result<()> {
         self.home.check_leads()?;
-        self.group_log().check_room()
+        // The lead is about to pass to a node that has room.
+        let is_passing = self.home.has_heir.load(Ordering::Relaxed);
+        self.check_room().map_err(|error| if is_passing { self.home.not_leader() } else { error })
+    }
+
+    pub(super) fn check_room(&mut self) -> Result<()> {
+        let room = self.group_log().check_room();
+        self.home.is_full.store(room.is_err(), Ordering::Relaxed);
+        room
     }
 
     /// After one such write has failed, so do all, until consensus has read the log again.

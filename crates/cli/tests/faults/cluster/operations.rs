@@ -4,10 +4,10 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use tabletide_client::{Code, Retention, Start};
+use tabletide_client::{Code, Retention, Start, SubscribeOptions};
 use tabletide_log::Disk;
 use tabletide_model::{RaftGroupInfo, Role};
-use tabletide_testing::{Fault, Keep, checked_table, row_text, wait_until};
+use tabletide_testing::{Fault, Keep, PATIENCE, checked_table, row_text, wait_until};
 
 use super::failover::number;
 use super::rig::{Cluster, Real, Simulated};
@@ -191,7 +191,8 @@ fn two_damaged_copies_of_three_are_repaired_in_turn() {
     cluster.check(&history);
     for node in cluster.others(cluster.leader(2)) {
         flip_first_row(&cluster, node);
-        history.read(&cluster.only(node), Start::Earliest).unwrap_err();
+        let once = SubscribeOptions::from(Start::Earliest).reconnect(false);
+        cluster.only(node).subscribe("t", once).unwrap().poll(PATIENCE).err().unwrap();
     }
     cluster.check(&history);
 }
@@ -300,4 +301,29 @@ fn one_node_leads_alone_and_grows_into_a_cluster() {
         cluster.client(1).add_node(node, &cluster.address(node)).unwrap();
     }
     cluster.check(&history);
+}
+
+#[test]
+fn a_leader_with_a_full_disk_hands_over_and_only_a_full_cluster_refuses() {
+    let cluster = Cluster::<Simulated>::of(3);
+    let fill_disk = |node| {
+        let disk = &cluster.hosts[&node].disk;
+        // Room for votes and notes, but not for the reserve that rows need.
+        disk.set_capacity(disk.used() + (100 << 10));
+    };
+    let (history, client) = (cluster.create("t", 2), cluster.client(1));
+    let leader = cluster.leader(2);
+    wait_until("it to know the others", || {
+        cluster.groups(leader)[1].nodes.iter().filter(|node| node.role == Role::Follower).count()
+            == 2
+    });
+    fill_disk(leader);
+    wait_until("another leader", || history.publish(&client, 0, 0..3).is_ok());
+    assert_ne!(cluster.leader(2), leader);
+    cluster.hosts[&leader].disk.set_capacity(usize::MAX);
+    cluster.check(&history);
+
+    let empty = cluster.create("u", 3);
+    (1..=3).for_each(fill_disk);
+    assert_eq!(empty.publish(&client, 0, 0..3).unwrap_err().code(), Code::DiskFull);
 }

@@ -30,7 +30,7 @@ use table::{Home, Table};
 
 /// Also when the test passes and its output is hidden.
 fn say(line: impl std::fmt::Display) {
-    writeln!(stderr(), "soak: {line}").unwrap();
+    let _ = writeln!(stderr(), "soak: {line}");
 }
 
 fn length() -> Option<Duration> {
