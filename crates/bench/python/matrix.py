@@ -39,6 +39,7 @@ class Matrix:
         self.address, self.folder, self.flights = address, Path(folder), flights
         self.client = tt.connect(address)
         self.data = pa.table({})
+        self.afterwards: Callable[[], object] = lambda: None
 
     def shape(self, name: str, tenths: str) -> None:
         self.data = shapes.make(name, int(tenths), self.flights)
@@ -230,7 +231,7 @@ class Matrix:
         return self.data.select(["k", "id"]).nbytes, make
 
     def time(self, cell: str) -> tuple[int, float]:
-        self.afterwards: Callable[[], object] = lambda: None
+        self.afterwards = lambda: None
         size, timed = getattr(self, cell.replace("-", "_"))()
         began = time.perf_counter()
         got, wanted = timed()
