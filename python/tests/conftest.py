@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from helpers import free_port
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TABLETIDE_BIN", ROOT / "target/debug/tabletide"))
@@ -45,3 +46,29 @@ def client(server):
 
     with tabletide.connect(server.address) as connected:
         yield connected
+
+
+class Node:
+    def __init__(self, folder, number, addresses):
+        peers = ",".join(f"{n}={address}" for n, address in enumerate(addresses, 1))
+        command = [BINARY, "serve", "--data", folder / str(number), "--alias", f"node{number}"]
+        command += ["--node", str(number), "--peers", peers]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.address, self.alias = addresses[number - 1], f"node{number}"
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def nodes(tmp_path):
+    addresses = [f"127.0.0.1:{free_port()}" for _ in range(3)]
+    started = [Node(tmp_path, number, addresses) for number in [1, 2, 3]]
+    try:
+        for node in started:
+            assert node.process.stdout.readline().startswith("listening on ")
+        yield started
+    finally:
+        for node in started:
+            node.kill()

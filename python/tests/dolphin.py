@@ -1,7 +1,6 @@
 """What the tests of DolphinDB's SDKs share."""
 
 import contextlib
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -44,11 +43,6 @@ def subscribed(at, table="trades", port=0, **options):
         yield got
     finally:
         session.unsubscribe(*at, table, "test")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
 
 
 class Relay:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -27,6 +28,11 @@ def numbers(client, count=0, table="t", **options):
 
 def saved(client, action):
     return next(s["offset"] for s in client.status()["subscriptions"] if s["action"] == action)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return holder.getsockname()[1]
 
 
 def eventually(condition):

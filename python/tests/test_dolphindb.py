@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT, Server
-from dolphin import TRADES, Relay, add, free_port, logged_in, place, subscribed, subscribers
-from helpers import eventually
+from dolphin import TRADES, Relay, add, logged_in, place, subscribed, subscribers
+from helpers import eventually, free_port
 
 EXAMPLES = ROOT / "crates/cli/tests/dolphindb/examples"
 CLEAN_UP = """

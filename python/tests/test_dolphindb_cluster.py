@@ -1,41 +1,12 @@
 """DolphinDB's Python SDK against three real nodes."""
 
-import subprocess
-
 import dolphindb as ddb
 import pandas as pd
 import pytest
-from conftest import BINARY
-from dolphin import TRADES, add, free_port, logged_in, place, subscribed
+from dolphin import TRADES, add, logged_in, place, subscribed
 from helpers import eventually
 
 SET_UP = "haStreamTable(2, table(1:0, `sym`qty, [SYMBOL, INT]), `{}, 100000, `qty)"
-
-
-class Node:
-    def __init__(self, folder, number, addresses):
-        peers = ",".join(f"{n}={address}" for n, address in enumerate(addresses, 1))
-        command = [BINARY, "serve", "--data", folder / str(number), "--alias", f"node{number}"]
-        command += ["--node", str(number), "--peers", peers]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        self.address, self.alias = addresses[number - 1], f"node{number}"
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-
-@pytest.fixture
-def nodes(tmp_path):
-    addresses = [f"127.0.0.1:{free_port()}" for _ in range(3)]
-    started = [Node(tmp_path, number, addresses) for number in [1, 2, 3]]
-    try:
-        for node in started:
-            assert node.process.stdout.readline().startswith("listening on ")
-        yield started
-    finally:
-        for node in started:
-            node.kill()
 
 
 def available(nodes):
