@@ -139,7 +139,10 @@ class Matrix:
 
     def dolphindb_write(self) -> tuple[int, Timed]:
         def plain(batch: pa.RecordBatch) -> object:
+            # The SDK takes neither categories nor time zones.
             frame = batch.to_pandas()
+            for name in frame.select_dtypes("datetimetz"):
+                frame[name] = frame[name].dt.tz_localize(None).dt.as_unit("ns")
             return frame.astype({name: object for name in frame.select_dtypes("category")})
 
         frames, session = [plain(batch) for batch in self.batches], self.dolphindb()
