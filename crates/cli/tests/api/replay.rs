@@ -160,7 +160,7 @@ fn a_replay_is_of_the_tables_as_they_were_when_it_began() {
     rig.client.drop_table("t").unwrap();
     rig.client.create_table("t", numbers()).unwrap();
     refused(second.collect::<Result<Vec<_>, _>>(), Code::TableChanged, "made again");
-    refused(rig.client.replay(&[], <_>::default()), Code::Invalid, "tables");
+    refused(rig.client.replay(&[], <_>::default()), Code::Invalid, "name a table");
 }
 
 #[test]
