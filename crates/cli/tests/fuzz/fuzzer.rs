@@ -147,6 +147,8 @@ impl Run {
             .args(["--exact", test, "--nocapture"])
             .process_group(0)
             .env("TMPDIR", folder.path());
+        // A backtrace would push the cause out of what is kept of its output.
+        command.env("RUST_BACKTRACE", "0");
         command.env(ORDERS, format!("{} {end} {}", self.cases, folder.path().display()));
         command.stdout(Stdio::null()).stderr(File::create(folder.path().join("said")).unwrap());
         let (mut child, mut last) = (command.spawn().unwrap(), (String::new(), Instant::now()));
