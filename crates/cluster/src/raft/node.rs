@@ -107,7 +107,7 @@ impl Node {
         self.is_stopping.store(true, Ordering::SeqCst);
         let groups: Vec<_> = self.groups.borrow().values().cloned().collect();
         let handed = async {
-            while groups.iter().any(|group| group.heir(self, true).is_some()) {
+            while groups.iter().any(|group| group.may_hand_over(self)) {
                 sleep(LOOK).await;
             }
         };

@@ -86,6 +86,19 @@ impl Group {
         self.voters().into_iter().filter(|&id| id != self.id).filter_map(fit).collect()
     }
 
+    /// Whether it leads, and another voter could. Reports lag, so only one that rules a node out counts.
+    pub(super) fn may_hand_over(&self, node: &Node) -> bool {
+        let may_lead = |id: CopyId| {
+            node.heard(node_of(id)).is_some_and(|heard| {
+                heard.report.groups.get(&self.number).is_none_or(|copy| {
+                    !copy.is_full && !matches!(copy.role, Role::Unreachable | Role::Damaged)
+                })
+            })
+        };
+        self.look(|metrics| metrics.state) == ServerState::Leader
+            && self.voters().into_iter().filter(|&id| id != self.id).any(may_lead)
+    }
+
     /// How many entries a follower is known to have, if this copy leads.
     pub(super) fn matched(&self, id: CopyId) -> Option<u64> {
         self.look(|metrics| metrics.replication.as_ref()?.get(&id).map(|last| last.next_index()))
