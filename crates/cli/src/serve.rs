@@ -37,6 +37,8 @@ impl Serve {
             settings.log_level.unwrap_or_default(),
         );
         prepare_process();
+        #[cfg(target_os = "linux")]
+        forgo_huge_pages();
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
         let (command, patience) = (settings.command.take(), settings.drain_timeout());
         let listen = settings.listen();
@@ -82,4 +84,15 @@ pub(crate) fn prepare_process() {
             std::process::abort();
         }
     }));
+}
+
+/// A huge page stays resident while any byte of it is in use, so with them a server's memory creeps
+/// up to many times what it holds. Whoever sets the allocator's own variable has chosen otherwise.
+#[cfg(target_os = "linux")]
+fn forgo_huge_pages() {
+    if std::env::var_os("MIMALLOC_ALLOW_THP").is_none() {
+        mimalloc::option_set(mimalloc::sys::mi_option_allow_thp, 0);
+        // The allocator has already asked for them in its first gigabyte.
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
 }

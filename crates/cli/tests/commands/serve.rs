@@ -76,3 +76,11 @@ fn help_goes_to_standard_output_and_a_mistake_to_standard_error() {
     }
     shell.run("subscibe t").fails(2, "subscribe");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_server_takes_no_huge_pages() {
+    let shell = Shell::new();
+    let status = std::fs::read_to_string(format!("/proc/{}/status", shell.server.id())).unwrap();
+    assert!(status.contains("THP_enabled:\t0"), "{status}");
+}
