@@ -95,8 +95,8 @@ pub(super) fn serve(session: Session) -> (mpsc::Sender<Word>, Cargoes) {
             return None;
         };
         let (rows, reached) = match read(&session, subject, identity, offsets).await {
-            // This server is stopping. That ends the link, and the peer asks again on the next.
-            Err(error) if error.code() == Code::Unavailable => {
+            // This server is stopping or behind. That ends the link, and the peer asks on the next.
+            Err(error) if matches!(error.code(), Code::Unavailable | Code::NotLeader) => {
                 return Some((stream::iter(vec![Err(error)]), (session, waiting)));
             }
             Ok(Fetched { deliveries, reached }) => (deliveries, Ok(reached)),
@@ -116,10 +116,19 @@ async fn read(
     identity: Identity,
     Range { start, end }: Range<Offset>,
 ) -> Result<Fetched> {
-    let is_beyond = |table: Arc<Table>| table.identity == identity && table.offsets().end < end;
-    ensure!(!session.find(&subject).is_ok_and(is_beyond), Protocol, "it has no offset {end}");
     let (resume, stop) = (Some(Position { identity, offset: start }), Stop::At(end));
-    let (mut reading, _) = session.subscribe(Subscribe { resume, stop, ..subject.into() }).await?;
+    let request = Subscribe { resume, stop, ..subject.into() };
+    let (mut reading, _) = match session.find(&request.subject) {
+        // A node that is behind its Raft group can still give the rows that it has.
+        Ok(table) if table.identity == identity => {
+            if table.offsets().end < end {
+                session.catch_up_on(&request.subject).await?.map_or(Ok(()), Err)?;
+            }
+            ensure!(end <= table.offsets().end, Protocol, "it has no offset {end}");
+            session.subscribe_to(&table, &request).await?
+        }
+        _ => session.subscribe(request).await?,
+    };
     let (deliveries, offset, is_gap) = match reading.next().await? {
         Event::Rows { deliveries, scanned, .. } => (deliveries, scanned, false),
         Event::Gap(offsets) => (Vec::new(), offsets.end, true),

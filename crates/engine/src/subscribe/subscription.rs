@@ -14,6 +14,7 @@ use super::lane::{Ear, Lane};
 use super::{Delivery, Interest, Reading};
 use crate::Session;
 use crate::home::save_positions;
+use crate::table::Table;
 
 /// What happens next in a subscription.
 pub enum Event {
@@ -80,11 +81,21 @@ impl Session {
             let was_there = request.resume.is_some() && error.code() == Code::NoSuchTable;
             if was_there { error!(TableChanged, "{} was dropped", request.subject) } else { error }
         })?;
-        let permit = self.permit_to_read(&table)?;
+        self.permit_to_read(&table)?;
         // It would start at the end, which other nodes may have passed.
         let is_beyond = matches!(request.start, Start::At(offset) if offset > table.offsets().end);
         found?.filter(|_| is_beyond && request.resume.is_none()).map_or(Ok(()), Err)?;
-        let (lane, opened) = Lane::open(self, &table, &request).await?;
+        self.subscribe_to(&table, &request).await
+    }
+
+    /// With the table as this node has it.
+    pub(crate) async fn subscribe_to(
+        &self,
+        table: &Arc<Table>,
+        request: &Subscribe,
+    ) -> Result<(Subscription, Subscribed)> {
+        let permit = self.permit_to_read(table)?;
+        let (lane, opened) = Lane::open(self, table, request).await?;
         if request.resume.is_none() {
             lane.ear().tether().confirm().await?;
         }

@@ -2,6 +2,7 @@
 
 mod chaos;
 mod failover;
+mod links;
 mod operations;
 mod patience;
 pub(crate) mod rig;
