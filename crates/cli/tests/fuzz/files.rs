@@ -5,12 +5,16 @@ use std::io::{Seek, Write};
 use arrow_ipc::CompressionType;
 use arrow_ipc::writer::FileWriter;
 use clap::Parser;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Encoding;
+use parquet::file::properties::{WriterProperties, WriterVersion};
 use tabletide_client::{Result, Schema};
 use tabletide_files::{Format, Import, Input, ReadOptions};
 use tempfile::NamedTempFile;
 
 use crate::doors::{arrow_stream, compressed};
 use crate::fuzzer::{Case, Target};
+use crate::rig::{batch, texts};
 use crate::stock::*;
 use crate::words::check_round_trip;
 
@@ -105,9 +109,41 @@ pub(crate) fn arrow_files() -> Target {
     binary(arrow, |file| Input::Path(file.path().into()))
 }
 
-/// A long run finds that Parquet's reader reserves the memory that a damaged page declares.
 pub(crate) fn parquet_files() -> Target {
     let parquet =
         |schema: &_, text: &_| vec![written(schema, &[rows(text, schema)], Format::Parquet)];
     binary(parquet, |file| Input::Path(file.path().into()))
+}
+
+/// Text in one of the encodings that the command itself does not write.
+fn delta_parquet(encoding: Encoding, version: WriterVersion) -> Vec<u8> {
+    let data = batch([("text", texts((0..40).map(|nth| "ab".repeat(nth % 3))))]);
+    let options = WriterProperties::builder().set_dictionary_enabled(false).set_encoding(encoding);
+    let options = options.set_writer_version(version).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), data.schema(), Some(options)).unwrap();
+    writer.write(&data).and_then(|()| writer.into_inner()).unwrap()
+}
+
+/// Every byte in turn begins the largest number that a size can have, so each size is hit.
+pub(crate) fn huge_sizes_in_files() -> Target {
+    let (varying, fixed) = (&b"\xfe\xff\xff\xff\x0f"[..], &b"\xff\xff\xff\x7f"[..]);
+    let samples = [
+        [&written(&trades(), &[rows(TRADES, &trades())], Format::Parquet), varying],
+        [&delta_parquet(Encoding::DELTA_BYTE_ARRAY, WriterVersion::PARQUET_2_0), varying],
+        [&delta_parquet(Encoding::DELTA_LENGTH_BYTE_ARRAY, WriterVersion::PARQUET_1_0), varying],
+        [&arrow(&trades(), TRADES)[0], fixed],
+    ];
+    let reads = |bytes: &[u8]| {
+        let file = saved(bytes);
+        import(Input::Path(file.path().into()), None, &ReadOptions::default(), false)
+    };
+    let sweep = move |case: &Case| {
+        let [file, huge] = &case.parts[..] else { return false };
+        // The file either grows, or keeps its other bytes in their places.
+        for (at, replaced) in (0..file.len()).flat_map(|at| [(at, 1), (at, huge.len())]) {
+            reads(&[&file[..at], huge, file.get(at + replaced..).unwrap_or_default()].concat());
+        }
+        reads(file)
+    };
+    Target::new(samples.map(|parts| Case::new("", parts)), sweep).catching()
 }

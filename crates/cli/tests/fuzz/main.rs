@@ -46,6 +46,7 @@ targets! {
     files::arrow_uploads: 500,
     files::arrow_files: 200,
     files::parquet_files: 300,
+    files::huge_sizes_in_files: 4,
     frames::native_frames: 500,
     requests::selections: 300,
     requests::queries: 200,

@@ -2,15 +2,17 @@
 
 use std::fmt::Display;
 use std::io::{BufReader, Seek};
+use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow_array::{RecordBatch, RecordBatchReader};
-use arrow_ipc::reader::{FileReader, StreamReader};
+use arrow_ipc::reader::{FileReader, StreamReader, read_footer_length};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::basic::Type;
 use tabletide_model::{Column, Error, Result, Schema, convert, ensure, error, limits};
 
 use super::source::{Bytes, Progress, Region, failed};
-use super::{Arrays, Import, InputFormat, KEPT_BYTES, ReadOptions, size};
+use super::{Arrays, Import, InputFormat, KEPT_BYTES, ReadOptions, check_row_size, pages, size};
 use crate::{escape_controls, ipc, stored};
 
 type Reader = Box<dyn RecordBatchReader + Send>;
@@ -87,16 +89,32 @@ impl File {
         let mut file = self.region.file.try_clone().map_err(failed)?;
         file.rewind().map_err(failed)?;
         if self.format == InputFormat::Arrow {
+            self.check_footer()?;
             let file = BufReader::new(file);
             return Ok((Box::new(guarded(|| FileReader::try_new(file, None))?), None));
         }
         let builder = guarded(|| ParquetRecordBatchReaderBuilder::try_new(file))?;
+        guarded(|| pages::check(&self.region.file, builder.metadata()))?;
+        // A null takes as much room as any other value of a fixed size, but none in the file.
+        let columns = builder.parquet_schema().columns().iter();
+        let fixed = columns.filter(|column| column.physical_type() == Type::FIXED_LEN_BYTE_ARRAY);
+        let fixed: usize = fixed.map(|column| column.type_length().max(0) as usize).sum();
+        check_row_size(fixed)?;
         let groups = builder.metadata().row_groups().iter();
         let widest = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max();
-        let row_bytes = widest.unwrap_or(0).max(0) as usize + 8 * builder.schema().fields().len();
+        let row_bytes =
+            fixed.max(widest.unwrap_or(0).max(0) as usize) + 8 * builder.schema().fields().len();
         let rows = builder.metadata().file_metadata().num_rows().max(1) as u64;
         let builder = builder.with_batch_size(((3 << 20) / row_bytes.max(1)).max(1));
         Ok((Box::new(guarded(|| builder.build())?), Some(rows)))
+    }
+
+    /// Arrow's reader reserves what the last bytes declare before it looks at the file's size.
+    fn check_footer(&self) -> Result<()> {
+        let (size, mut trailer) = (self.region.len(), [0; 10]);
+        guarded(|| self.region.file.read_exact_at(&mut trailer, size.saturating_sub(10)))?;
+        let fits = guarded(|| read_footer_length(trailer))? as u64 <= size;
+        if fits { Ok(()) } else { Err(unreadable("its footer is larger than the whole")) }
     }
 }
 
@@ -142,8 +160,8 @@ impl Iterator for Conformed {
 
 /// Finds a row that no publish could hold, before any other has been published.
 fn check_row_sizes(arrays: &Arrays) -> Result<()> {
-    let (rows, bytes, most) = (arrays[0].len(), size(arrays), limits::BATCH_BYTES);
-    if bytes <= most || rows == 0 {
+    let rows = arrays[0].len();
+    if size(arrays) <= limits::BATCH_BYTES || rows == 0 {
         return Ok(());
     }
     let half = |(start, count)| {
@@ -151,9 +169,7 @@ fn check_row_sizes(arrays: &Arrays) -> Result<()> {
         half.collect::<Result<Arrays, _>>()
     };
     if rows == 1 {
-        let bytes = size(&half((0, 1))?);
-        ensure!(bytes <= most, Limit, "a row has {bytes} bytes; the most is {most}");
-        return Ok(());
+        return check_row_size(size(&half((0, 1))?));
     }
     check_row_sizes(&half((0, rows / 2))?)?;
     check_row_sizes(&half((rows / 2, rows - rows / 2))?)
@@ -161,15 +177,12 @@ fn check_row_sizes(arrays: &Arrays) -> Result<()> {
 
 /// The decoders may panic on a damaged file.
 fn guarded<T, E: Display>(decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let unreadable = |why: &str| -> Error {
-        error!(
-            Invalid,
-            "the file is damaged, cut short or in another format: {}",
-            escape_controls(why)
-        )
-    };
     match catch_unwind(AssertUnwindSafe(decode)) {
         Ok(decoded) => decoded.map_err(|error| unreadable(&error.to_string())),
         Err(_) => Err(unreadable("it cannot be decoded")),
     }
+}
+
+fn unreadable(why: &str) -> Error {
+    error!(Invalid, "the file is damaged, cut short or in another format: {}", escape_controls(why))
 }

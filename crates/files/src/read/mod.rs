@@ -2,6 +2,7 @@
 
 mod binary;
 mod options;
+mod pages;
 mod source;
 mod text;
 
@@ -96,13 +97,13 @@ impl Import {
             let next = self.halves.pop().map(Ok).or_else(|| self.parts.next());
             let Some(arrays) = next.transpose()? else { return Ok(None) };
             let arrays = arrays.iter().map(stored::compact).collect::<Result<Arrays, _>>()?;
-            let (rows, bytes, most) = (arrays[0].len(), size(&arrays), limits::BATCH_BYTES);
+            let (rows, bytes) = (arrays[0].len(), size(&arrays));
             if rows > 1 && (bytes > BATCH_BYTES || rows > limits::BATCH_ROWS) {
                 for (start, count) in [(rows / 2, rows - rows / 2), (0, rows / 2)] {
                     self.halves.push(arrays.iter().map(|a| a.slice(start, count)).collect());
                 }
             } else if rows > 0 {
-                ensure!(bytes <= most, Limit, "a row has {bytes} bytes; the most is {most}");
+                check_row_size(bytes)?;
                 return Ok(Some(stored::batch(&self.schema, arrays)?));
             }
         }
@@ -126,6 +127,12 @@ fn size(arrays: &[ArrayRef]) -> usize {
         array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_buffer_memory_size())
     };
     arrays.iter().map(size).sum()
+}
+
+fn check_row_size(bytes: usize) -> Result<()> {
+    let most = limits::BATCH_BYTES;
+    ensure!(bytes <= most, Limit, "a row has {bytes} bytes; the most is {most}");
+    Ok(())
 }
 
 /// Refuses columns that are not the table's, in the words of any other publish.
