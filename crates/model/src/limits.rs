@@ -28,6 +28,8 @@ pub const WINDOW_BATCHES: usize = 256;
 pub const POSITION_BYTES: usize = 4096;
 /// Bytes in a query or an expression.
 pub const SQL_BYTES: usize = 4 << 20;
+/// Tokens of any kind in a query or an expression. Each space, comma and bracket is one.
+pub const SQL_TOKENS: usize = 1 << 19;
 /// Words and operators in a query or an expression. Values, commas and brackets do not count.
 pub const SQL_WORDS: usize = 16_384;
 /// Expressions within expressions. Each `OR` of a chain is one more.

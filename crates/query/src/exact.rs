@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::Operator::{Divide, Minus, Modulo, Multiply, Plus};
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
@@ -100,37 +101,55 @@ fn widen_sum(mut expression: Expr, inputs: &DFSchema) -> Result<Transformed<Expr
 /// Replaces one operation on integers, whose operands have been coerced, with a checked one.
 pub(crate) fn arithmetic(expression: Expr, inputs: &DFSchema) -> Result<Transformed<Expr>> {
     let integer = |operand: &Expr| operand.get_type(inputs).ok().filter(DataType::is_integer);
-    let call = |operator, operands| {
-        let signature = Signature::any(2, Volatility::Immutable);
-        Transformed::yes(ScalarUDF::from(Checked { operator, signature }).call(operands))
-    };
     Ok(match expression {
         Expr::BinaryExpr(BinaryExpr { left, op, right })
-            if matches!(op, Operator::Plus | Operator::Minus | Operator::Multiply)
+            if (matches!(op, Plus | Minus | Multiply)
+                || matches!(op, Divide | Modulo) && Checked::of(&left).is_some())
                 && integer(&left).is_some_and(|left| Some(left) == integer(&right)) =>
         {
-            call(op, vec![*left, *right])
+            Transformed::yes(Checked::call(*left, op, *right))
         }
         Expr::Negative(operand) if let Some(found) = integer(&operand) => {
-            call(Operator::Minus, vec![lit(ScalarValue::new_zero(&found)?), *operand])
+            Transformed::yes(Checked::call(lit(ScalarValue::new_zero(&found)?), Minus, *operand))
         }
         other => Transformed::no(other),
     })
 }
 
+/// A chain of operations, from left to right. As nested calls, it would take cubic time to plan.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked {
-    operator: Operator,
+    /// What joins each operand after the first to those before it.
+    operators: Vec<Operator>,
+    name: String,
     signature: Signature,
+}
+
+impl Checked {
+    fn of(expression: &Expr) -> Option<&Self> {
+        let Expr::ScalarFunction(call) = expression else { return None };
+        call.func.inner().downcast_ref()
+    }
+
+    fn call(left: Expr, operator: Operator, right: Expr) -> Expr {
+        let mut operators = Self::of(&left).map_or(Vec::new(), |chain| chain.operators.clone());
+        let mut operands = match left {
+            Expr::ScalarFunction(chain) if !operators.is_empty() => chain.args,
+            first => vec![first],
+        };
+        operators.push(operator);
+        operands.push(right);
+        // Calls that differ must differ in their text too.
+        let name =
+            format!("checked{}", String::from_iter(operators.iter().map(Operator::to_string)));
+        let signature = Signature::any(operands.len(), Volatility::Immutable);
+        ScalarUDF::from(Self { operators, name, signature }).call(operands)
+    }
 }
 
 impl ScalarUDFImpl for Checked {
     fn name(&self) -> &str {
-        match self.operator {
-            Operator::Plus => "add",
-            Operator::Minus => "subtract",
-            _ => "multiply",
-        }
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -147,11 +166,16 @@ impl ScalarUDFImpl for Checked {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let kernel = match self.operator {
-            Operator::Plus => numeric::add,
-            Operator::Minus => numeric::sub,
-            _ => numeric::mul,
-        };
-        apply(&call.args[0], &call.args[1], kernel)
+        let mut steps = self.operators.iter().zip(&call.args[1..]);
+        steps.try_fold(call.args[0].clone(), |left, (operator, right)| {
+            let kernel = match operator {
+                Plus => numeric::add,
+                Minus => numeric::sub,
+                Multiply => numeric::mul,
+                Divide => numeric::div,
+                _ => numeric::rem,
+            };
+            apply(&left, right, kernel)
+        })
     }
 }

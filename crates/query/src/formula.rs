@@ -16,7 +16,7 @@ use tabletide_model::{Result, ensure, error};
 
 use crate::errors::explain;
 use crate::parse::Text;
-use crate::{exact, state};
+use crate::{exact, expansion, state};
 
 /// An expression whose answer depends on nothing but the row, ready to evaluate.
 ///
@@ -73,6 +73,7 @@ fn physical(
     schema: &SchemaRef,
     state: &datafusion::execution::SessionState,
 ) -> datafusion::common::Result<Arc<dyn PhysicalExpr>> {
+    expansion::check_expression(&expression)?;
     let schema = &DFSchema::try_from(schema.clone())?;
     let context = SimplifyContext::builder().with_schema(schema.clone().into()).build();
     let simplifier = ExprSimplifier::new(context);

@@ -1,12 +1,13 @@
 //! SQL for the engine, on DataFusion: queries over snapshots, subscriptions' `where`, and the
 //! plans and expressions that views are made from.
 //!
-//! Queries run on threads of its own, at a low priority, which start with the first query.
+//! Queries run on threads of its own, at a lower priority, which start with the first query.
 
 mod bounded;
 mod by_symbol;
 mod errors;
 mod exact;
+mod expansion;
 mod formula;
 mod nesting;
 mod offsets;

@@ -6,14 +6,16 @@ use std::ops::ControlFlow;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Schema};
 use datafusion::sql::sqlparser::ast::FunctionArguments::List;
-use datafusion::sql::sqlparser::ast::{Expr, Function, ObjectName, Query, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{Expr, Function, ObjectName, Query, Select, Visit, Visitor};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
-use tabletide_model::limits::SQL_NESTING;
+use tabletide_model::limits::{COLUMNS, SQL_NESTING};
 use tabletide_model::{Error, Result, ensure, error};
 
 /// Tables that a query reads, with each `WITH` query written out wherever it is used.
 const READS: usize = 4096;
+/// All of a table's columns, and its offsets.
+const SELECTED: usize = COLUMNS + 1;
 /// Their last argument is the text of an Arrow type.
 const CASTS: [&str; 2] = ["arrow_cast", "arrow_try_cast"];
 const TYPE_BYTES: usize = 256;
@@ -136,6 +138,13 @@ impl Visitor for Gauge {
             return self.change(|outer| outer.add(size));
         };
         self.named.entry(name).or_default().add(size);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Error> {
+        if select.projection.len() > SELECTED {
+            return ControlFlow::Break(error!(Limit, "a SELECT may list {SELECTED} columns"));
+        }
         ControlFlow::Continue(())
     }
 

@@ -1,12 +1,14 @@
 //! Reads SQL, within its limits.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use datafusion::sql::parser::{DFParser, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
-use tabletide_model::limits::{SQL_BYTES, SQL_WORDS};
+use tabletide_model::limits::{SQL_BYTES, SQL_TOKENS, SQL_WORDS};
 use tabletide_model::{OFFSET_COLUMN, Result, ensure, error};
 
 use crate::errors::{explain, position};
@@ -19,9 +21,7 @@ impl Text {
     pub(crate) fn new(text: &str) -> Result<Self> {
         let most = SQL_BYTES >> 20;
         ensure!(text.len() <= SQL_BYTES, Limit, "SQL may have at most {most} MiB");
-        let text = text.trim_start_matches('\u{feff}');
-        let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
-        let mut tokens = tokens.map_err(|error| explain(ParserError::from(error).into()))?;
+        let mut tokens = tokenize(text.trim_start_matches('\u{feff}'))?;
         let unnumbered = tokens
             .iter_mut()
             .filter(|word| matches!(&word.token, Token::Placeholder(p) if p == "?"));
@@ -93,6 +93,22 @@ impl Text {
         }
         Err(error!(Sql, "a view is made with CREATE VIEW name AS SELECT …"))
     }
+}
+
+/// A token takes about a hundred bytes, however short it is, so they are counted as they are made.
+fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let (mut tokens, mut count) = (Vec::new(), 0);
+    let counted = |token| {
+        count += 1;
+        // The tokenizer has no other way to be stopped. Unlike a panic, this prints nothing.
+        if count > SQL_TOKENS { resume_unwind(Box::new(())) } else { token }
+    };
+    let mut tokenizer = Tokenizer::new(&GenericDialect, text);
+    let cut = || tokenizer.tokenize_with_location_into_buf_with_mapper(&mut tokens, counted);
+    let cut = catch_unwind(AssertUnwindSafe(cut)).map_err(|_| {
+        error!(Limit, "SQL may have at most {SQL_TOKENS} tokens, counting spaces and punctuation")
+    })?;
+    cut.map(|()| tokens).map_err(|error| explain(ParserError::from(error).into()))
 }
 
 /// The part of a statement that says what to read. Any other kind of statement is refused.

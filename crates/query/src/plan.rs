@@ -20,7 +20,7 @@ use tabletide_model::{Result, Subject, ensure, error};
 use crate::errors::explain;
 use crate::parse::{self, Text};
 use crate::provider::Stored;
-use crate::{nesting, offsets, system};
+use crate::{expansion, nesting, offsets, system};
 
 /// The name by which tools that need a schema know the tables.
 pub(crate) const SCHEMA: &str = "public";
@@ -60,6 +60,7 @@ async fn finish(state: SessionState, statement: Statement, values: &[ArrayRef]) 
     let logical = state.statement_to_plan(statement).await.map_err(explain)?;
     let reads = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false);
     reads.with_allow_statements(false).verify_plan(&logical).map_err(|_| parse::refused())?;
+    expansion::check_plan(&logical).map_err(explain)?;
 
     let parameters = parameters(&logical)?;
     nesting::check_columns(&parameters).and(nesting::check_columns(logical.schema().inner()))?;

@@ -9,6 +9,7 @@ use tabletide_model::{Code, Result, Schema, ensure, error};
 
 use crate::Formula;
 use crate::errors::{columns, explain};
+use crate::parse::Text;
 
 struct Compiled {
     picks: Picks,
@@ -30,7 +31,10 @@ pub(crate) fn compile(text: &str, table: &Schema) -> Result<Box<dyn Predicate>> 
 fn build(text: &str, table: &Schema) -> Result<Compiled> {
     let all = Picks::all(table);
     let expression = Formula::parse(text, &DFSchema::try_from(all.clone()).map_err(explain)?)?;
-    ensure!(!matches!(expression, Expr::Alias(_)), Sql, "a condition takes no name");
+    // The planner itself names a call that is spelled with a synonym, such as `ifnull`.
+    let is_named =
+        matches!(expression, Expr::Alias(_)) && Text::new(text)?.expression()?.alias.is_some();
+    ensure!(!is_named, Sql, "a condition takes no name");
     let used = expression.column_refs().into_iter().map(|column| all.index_of(&column.name));
     let picks = Picks::new(table, used.collect::<Result<Vec<_>, _>>()?)?;
     Ok(Compiled { formula: Formula::condition(expression, picks.schema())?, picks })

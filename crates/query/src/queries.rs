@@ -7,6 +7,7 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::execution::SessionState;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use rustix::process::{getpriority_process, setpriority_process};
 use tabletide_engine::{Predicate, Query, Session, Sql};
 use tabletide_model::{Result, Schema, error};
 use tokio::runtime::{Builder, Runtime};
@@ -17,8 +18,9 @@ use crate::{plan, predicate, run, state, views};
 
 /// Planning recurses, as deep as the limits on SQL let it.
 pub const STACK_BYTES: usize = 64 << 20;
-/// How far the system is asked to put other threads first.
-const NICENESS: i32 = 19;
+/// How far below the server's other threads they run. That leaves a query a quarter of a core
+/// that it shares with one busy thread, where the lowest priority would leave it a seventieth.
+const NICENESS: i32 = 5;
 /// How long stopping waits for a step of a query that cannot be interrupted.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -59,12 +61,13 @@ impl Queries {
     }
 
     fn start(&self) -> Result<Threads> {
+        // On Linux a priority is the calling thread's alone.
+        let niceness = getpriority_process(None).unwrap_or(0) + NICENESS;
         let runtime = Builder::new_multi_thread()
             .worker_threads(self.limits.threads.max(1))
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
-            // On Linux this sets only the calling thread's priority.
-            .on_thread_start(|| _ = rustix::process::setpriority_process(None, NICENESS))
+            .on_thread_start(move || _ = setpriority_process(None, niceness))
             .enable_time()
             .build()
             .map_err(|e| error!(Io, "cannot start the threads for queries: {e}"))?;

@@ -18,7 +18,7 @@ use tabletide_model::{Result, Subject, ensure, error};
 
 use crate::errors::explain;
 use crate::parse::Text;
-use crate::{plan, state};
+use crate::{expansion, plan, state};
 
 /// What a `CREATE VIEW` asks for.
 pub struct Select {
@@ -62,6 +62,7 @@ impl Select {
             .now_or_never()
             .expect("the catalog is in memory")
             .and_then(|plan| {
+                expansion::check_plan(&plan)?;
                 Analyzer::new().execute_and_check(plan, state.config_options(), |_, _| ())
             })
             .and_then(|plan| rules.optimize(plan, &state, |_, _| ()));

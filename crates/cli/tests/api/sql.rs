@@ -148,6 +148,9 @@ fn overflow_is_an_error() {
         "select n + 1 from t",
         "select n * 2 from t",
         "select -n from t",
+        "select n + 1 - 1 from t",
+        "select n * 2 / 2 from t",
+        "select k * 2 % k from t",
         "select k from t where n - 1 < 0",
         "select sum(n) from t where k = 0",
         "select k, sum(n) from t group by k",
@@ -159,6 +162,8 @@ fn overflow_is_an_error() {
         assert_eq!(failure.code(), Code::Sql, "{failure}");
     }
     assert_eq!(rows(client, "select sum(n), sum(distinct k) + 1 from t"), ["-5|4"]);
+    let chains = "select n + k - 2, n - k + 2, n * 3 / 2 % 4 * 2, -n - (k - n) from t where k = 1";
+    assert_eq!(rows(client, chains), ["-6|-4|-6|-1"]);
     let text = "select k + 1, sum(n) from t where k > 0 group by k + 1 having sum(n) > -9";
     assert_eq!(rows(client, text), ["2|-5"]);
     let schema = client.sql(text).unwrap().schema();
@@ -212,7 +217,7 @@ fn sql_past_a_limit_is_refused() {
     let endless = "select count(*) from range(9000000000000000) where value % 7 = 1";
     refused(try_rows(client, endless), Code::Timeout, "--query-timeout");
     refused(try_rows(client, "select repeat('ab', 900000000)"), Code::Limit, "repeat()");
-    refused(client.sql(&format!("select 1{}", "+1".repeat(500_000))), Code::Limit, "words");
+    refused(client.sql(&format!("select 1{}", "+1".repeat(50_000))), Code::Limit, "words");
     refused(client.sql(&format!("select 1{}", "+1".repeat(16_000))), Code::Limit, "nest");
     refused(client.sql(&format!("select {}1", "(".repeat(9000))), Code::Limit, "nested");
     assert_eq!(rows(client, "select repeat('ab', 2), lpad('1', 3, '0')"), ["abab|001"]);

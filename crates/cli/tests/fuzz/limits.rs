@@ -13,7 +13,7 @@ use serde_json::json;
 use tabletide_client::{Client, Definition, Filter, Group, Storage};
 use tabletide_model::batch::{Batch, Encoder, Head};
 use tabletide_model::{Follow, Origin, Subscribe, limits};
-use tabletide_testing::wait_for;
+use tabletide_testing::{wait_for, wait_until};
 use tabletide_wire::Message;
 
 use crate::doors::*;
@@ -95,6 +95,16 @@ impl Doors {
         self.refuses(words, || self.post("/api/console/sql", text));
     }
 
+    #[track_caller]
+    fn refuses_condition(&self, words: &str, condition: &str) {
+        let request = json!({ "table": "t", "where": condition });
+        self.refuses_sql(words, &format!("select * from t where {condition}"));
+        self.refuses_sql(words, &format!("create view v as select * from t where {condition}"));
+        self.refuses(words, || told(self.client.subscribe("t", history().where_(condition))));
+        self.refuses(words, || self.post("/api/console/rows", request.to_string()));
+        self.refuses(words, || self.get(request));
+    }
+
     fn create(&self, table: &str, columns: &str) -> Definition {
         let definition = Definition::parse(columns).unwrap();
         self.client.create_table(table, definition).unwrap().definition
@@ -114,9 +124,14 @@ fn capped(test: impl FnOnce(&Doors, &Shell)) {
     doors.flight("DoPut", &upload(path("t"), &numbered(1..2))).unwrap();
     doors.post("/api/tables/t", "id,sym\n2,S2\n").unwrap();
     assert_eq!(shell.rows("t"), "0,S0 1,S1 2,S2");
-    let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap();
-    let most = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    assert!(most.parse::<usize>().unwrap() << 10 < RESIDENT_BYTES, "it took {most} KiB");
+    let most = most_resident_bytes(&shell);
+    assert!(most < RESIDENT_BYTES, "it took {most} bytes");
+}
+
+fn most_resident_bytes(shell: &Shell) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", shell.server.id())).unwrap();
+    let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    kib.parse::<usize>().unwrap() << 10
 }
 
 fn nulls(columns: usize, rows: usize) -> RecordBatch {
@@ -341,13 +356,7 @@ fn sql_past_its_limits() {
         let wordy = format!("id in ({})", ["id"; limits::SQL_WORDS].join(","));
         let deep = format!("id = 1{}", "+1".repeat(limits::SQL_NESTING));
         for (words, condition) in [("4 MiB", &long), ("words", &wordy), ("nest", &deep)] {
-            let request = json!({ "table": "t", "where": condition });
-            doors.refuses_sql(words, &format!("select * from t where {condition}"));
-            doors
-                .refuses_sql(words, &format!("create view v as select * from t where {condition}"));
-            doors.refuses(words, || told(doors.client.subscribe("t", history().where_(condition))));
-            doors.refuses(words, || doors.post("/api/console/rows", request.to_string()));
-            doors.refuses(words, || doors.get(request));
+            doors.refuses_condition(words, condition);
         }
         doors.refuses("", || doors.post("/api/sql", long.repeat(2)));
         for huge in [
@@ -414,6 +423,64 @@ fn sql_that_would_overflow_the_stack_or_plan_for_ever() {
         assert_eq!(found.map(|delivery| delivery.unwrap().rows()).sum::<usize>(), 1);
         let request = json!({ "table": "one", "where": condition });
         doors.post("/api/console/rows", request.to_string()).unwrap();
+    });
+}
+
+#[test]
+fn sql_of_many_small_tokens_takes_little_memory() {
+    capped(|doors, shell| {
+        for token in ["(", " ", "1,"] {
+            let many = token.repeat((limits::SQL_BYTES - 99) / token.len());
+            doors.refuses_sql("tokens", &format!("select {many}1"));
+            doors.refuses_condition("tokens", &format!("id in (/*!{many}*/1)"));
+        }
+        assert!(most_resident_bytes(shell) < RESIDENT_BYTES / 2);
+    });
+}
+
+#[test]
+fn sql_that_grows_as_it_is_planned() {
+    capped(|doors, _| {
+        for doubling in ["(X between false and true)", "coalesce(X, true)", "ifnull(X, true)"] {
+            let nested = (0..20).fold("(id = 1)".into(), |x: String, _| doubling.replace('X', &x));
+            doors.refuses_condition("written out", &nested);
+            doors
+                .client
+                .subscribe("t", history().where_(doubling.replace('X', "(id = 1)")))
+                .unwrap();
+        }
+        let sums = chain(40, "select id + id as id from A");
+        doors.refuses_sql("written out", &format!("{sums} where id > 0"));
+        doors.refuses_sql("written out", &format!("create view v as {sums} where id > 0"));
+        doors.refuses_sql("4097 columns", &format!("select 1{}", ",1".repeat(100_000)));
+    });
+}
+
+#[test]
+fn the_longest_arithmetic_is_planned_in_time() {
+    capped(|doors, _| {
+        for link in [" + id - 1", " * id / 2"] {
+            let (long, began) = (link.repeat(limits::SQL_NESTING / 2 - 1), Instant::now());
+            doors.post("/api/sql", format!("select id{long} from t")).unwrap();
+            doors.client.subscribe("t", history().where_(format!("id{long} > 0"))).unwrap();
+            assert!(began.elapsed() < 3 * QUICK, "it took {:?}", began.elapsed());
+        }
+    });
+}
+
+#[test]
+fn queries_give_way_but_do_not_starve() {
+    capped(|doors, shell| {
+        doors.post("/api/sql", "select 1").unwrap();
+        let niceness = |wanted: &str| {
+            let threads = std::fs::read_dir(format!("/proc/{}/task", shell.server.id())).unwrap();
+            let mut stats =
+                threads.flat_map(|it| std::fs::read_to_string(it.unwrap().path().join("stat")));
+            let stat = stats.find(|stat| stat.contains(wanted)).unwrap();
+            stat.split(' ').nth(18).unwrap().parse::<i32>().unwrap()
+        };
+        let due = (niceness("(server)") + 5).min(19);
+        wait_until("the queries' priority", || niceness("(query)") == due);
     });
 }
 
