@@ -15,6 +15,7 @@ mod connections;
 mod engine;
 mod home;
 mod janitor;
+mod manage;
 mod meters;
 mod peer;
 mod picks;

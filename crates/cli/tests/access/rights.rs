@@ -239,3 +239,52 @@ fn only_its_user_or_an_admin_ends_a_push_a_follow_or_a_pattern() {
         assert_eq!(end(ender), [None; 3]);
     }
 }
+
+#[test]
+fn an_action_or_a_group_is_its_users_also_after_a_restart() {
+    let users = [("ann", "subscribe"), ("bob", "subscribe"), ("root", "admin /t")];
+    let site = Site::new(&users).filled(&["t"]);
+    let uses = |name: &str| [earliest().action(name), earliest().group(Group::from(name))];
+    let ([action, _], [_, group]) = (uses("action"), uses("group"));
+    drop(site.owner.subscribe("t", earliest().action("owner")).unwrap());
+    let refuses_bob = |site: &Site| {
+        let bob = site.client("bob");
+        for (subject, name) in
+            ["t", "*"].iter().flat_map(|s| ["action", "group", "owner"].map(|n| (s, n)))
+        {
+            refused(bob.unsubscribe(subject, Some(name), true), Code::Denied, "another user's");
+            let [taken, joined] = uses(name).map(|options| bob.subscribe(subject, options));
+            refused(taken, Code::Denied, "another user's");
+            assert_eq!(
+                joined.err().map(|error| error.code()),
+                (name != "group").then_some(Code::Denied)
+            );
+        }
+    };
+    let ann = site.client("ann");
+    let live = [&action, &group].map(|options| ann.subscribe("t", options.clone()).unwrap());
+    refuses_bob(&site);
+    drop(live);
+
+    let site = site.reopen(&users);
+    refuses_bob(&site);
+    let [ann, root] = ["ann", "root"].map(|name| site.client(name));
+    root.subscribe("t", action).unwrap().close().unwrap();
+    ann.unsubscribe("t", Some("action"), true).unwrap();
+    root.unsubscribe("t", Some("group"), true).unwrap();
+}
+
+#[test]
+fn only_an_admin_ends_other_users_subscriptions_without_an_action() {
+    let users = [("ann", "subscribe"), ("bob", "subscribe"), ("root", "admin /t")];
+    let site = Site::new(&users).filled(&["t"]);
+    let [ann, bob, root] = ["ann", "bob", "root"].map(|name| site.client(name));
+    let [mut hers, mut his] = [&ann, &bob].map(|user| user.subscribe("t", <_>::default()).unwrap());
+    bob.unsubscribe_unnamed("t").unwrap();
+    assert!(his.next().is_none());
+    refused(bob.unsubscribe_unnamed("t"), Code::NoSuchSubscription, "no subscription");
+    site.owner.publish("t", &numbered(2..3)).unwrap();
+    expect(&mut hers, 2..3);
+    root.unsubscribe_unnamed("t").unwrap();
+    assert!(hers.next().is_none());
+}

@@ -46,17 +46,26 @@ impl Lane {
             table.home.lead().await?;
         }
         table.level().await?;
-        if request.group.is_some() {
+        let key = request.saved_as().map(ActionKey::named).transpose()?;
+        let joins = request.group.is_some();
+        let claim = || {
+            key.iter().try_for_each(|k| table.subscribers.lock().claim(session, table, k, joins))
+        };
+        claim()?;
+        let (lane, opened) = if joins {
             let (member, opened) = Member::join(session, table, request).await?;
-            Ok((Self::Member(member), opened))
+            (Self::Member(member), opened)
         } else if table.has_ids() {
             let (changes, opened) = Changes::open(shared, table, request, peer).await?;
-            Ok((Self::Changes(changes.into()), opened))
+            (Self::Changes(changes.into()), opened)
         } else {
-            let key = request.action.as_deref().map(ActionKey::named).transpose()?;
-            let (reading, opened) = Reading::open(shared, table, key, request, peer).await?;
-            Ok((Self::Reading(reading.into()), opened))
-        }
+            let (reading, opened) =
+                Reading::open(shared, table, key.clone(), request, peer).await?;
+            (Self::Reading(reading.into()), opened)
+        };
+        session.user().inspect(|user| _ = lane.ear().tether().live.user.set(user.name().into()));
+        // A new action exists only now.
+        claim().map(|()| (lane, opened))
     }
 
     pub(super) fn ear(&self) -> Ear {

@@ -3,6 +3,7 @@
 mod changes;
 mod condition;
 mod cursor;
+mod ending;
 mod filter;
 mod follower;
 mod gather;

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tabletide_model::{
-    Endpoint, Position, PublishTable, Result, Selection, Subscribe, Subscribed, ensure,
+    Endpoint, Position, PublishTable, Result, Schema, Selection, Subscribe, Subscribed, ensure,
 };
 
 use super::select::Selector;
-use super::subscribers::PushSettings;
+use super::subscribers::{Owner, PushSettings};
 use super::tether::locate;
 use super::{ActionKey, Reading, Saved, Subscription};
+use crate::Session;
 use crate::engine::Shared;
 use crate::home::save_positions;
 use crate::table::Table;
@@ -35,9 +36,24 @@ pub struct Push {
     tenure: Option<u64>,
 }
 
+impl Session {
+    /// Records a push by `route`, which the caller has found for the receiver and allowed. Returns
+    /// the table's columns, and the push for the caller to run unless it already existed.
+    pub async fn publish_table(
+        &self,
+        request: PublishTable,
+        route: Route,
+    ) -> Result<(Schema, Option<Push>)> {
+        let table = self.led_to_read(&request.subject).await?;
+        let user = self.user.as_ref().map(|user| user.name().into());
+        let push = Push::add(&self.shared, &table, request, route, user).await?;
+        Ok((table.definition().schema.clone(), push))
+    }
+}
+
 impl Push {
     /// `None` if it existed already, and the request allows that.
-    pub(crate) async fn add(
+    async fn add(
         shared: &Arc<Shared>,
         table: &Arc<Table>,
         request: PublishTable,
@@ -71,19 +87,24 @@ impl Push {
             subscribers.admit(table, Some(&push.key), id, false)?;
             let position =
                 Position { identity: table.identity, offset: locate(table, &request, None)?.0 };
-            let saved =
-                Saved { position, holder: id, held: true, push: Some(push.settings.clone()) };
+            let saved = Saved {
+                position,
+                holder: id,
+                held: true,
+                owner: Owner::Push(push.settings.clone()),
+            };
             subscribers.save(push.key.clone(), saved);
         }
         save_positions(vec![table.clone()]).await.inspect_err(|_| {
-            let _ = table.subscribers.lock().unsubscribe(table, Some(push.key.clone()), true);
+            let _ = table.subscribers.lock().stop(table, push.key.clone(), true);
         })?;
         Ok(Some(push))
     }
 
     pub(crate) fn all(shared: &Arc<Shared>, table: &Arc<Table>) -> Vec<Self> {
         let push = |(key, saved): (&ActionKey, &Saved)| {
-            let (shared, table, settings) = (shared.clone(), table.clone(), saved.push.clone()?);
+            let Owner::Push(settings) = saved.owner.clone() else { return None };
+            let (shared, table) = (shared.clone(), table.clone());
             let tenure = table.home.tenure();
             Some(Self { shared, table, key: key.clone(), id: saved.holder, settings, tenure })
         };
@@ -133,7 +154,7 @@ impl Push {
             let Self { table, key, .. } = self;
             if self.exists() {
                 tracing::warn!("the {key} of {} has ended: {}", table.subject, why.message());
-                let _ = table.subscribers.lock().unsubscribe(table, Some(key.clone()), true);
+                let _ = table.subscribers.lock().stop(table, key.clone(), true);
                 table.home.queue.save_later(table.clone());
             }
         })

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use tabletide_model::{
 };
 use tokio::sync::{Mutex, SetOnce};
 
+use crate::Session;
 use crate::table::Table;
 
 /// Saved positions on one table.
@@ -58,7 +59,30 @@ pub(crate) struct Saved {
     /// The subscriber that had it last, and whether it may come back.
     pub(crate) holder: u64,
     pub(crate) held: bool,
-    pub(crate) push: Option<PushSettings>,
+    pub(crate) owner: Owner,
+}
+
+/// Whose a saved position is. Part of the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Owner {
+    /// It has been used only while the server had no users.
+    Nobody,
+    Push(PushSettings),
+    /// A user's or, without a name, that of the program that embeds the server.
+    Action(Option<String>),
+    /// Likewise, but other users may join it.
+    Group(Option<String>),
+}
+
+impl Owner {
+    pub(crate) fn user(&self) -> Option<&str> {
+        match self {
+            Self::Nobody => None,
+            Self::Push(PushSettings { user, .. }) | Self::Action(user) | Self::Group(user) => {
+                user.as_deref()
+            }
+        }
+    }
 }
 
 /// Part of the stored format.
@@ -78,6 +102,7 @@ pub(super) struct Live {
     pub(super) subscriber: u64,
     pub(super) key: Option<ActionKey>,
     pub(super) peer: Arc<str>,
+    pub(super) user: OnceLock<String>,
     /// The next row to be sent.
     pub(super) sent: AtomicU64,
     /// Whether one that conflates is ready for the next changes.
@@ -166,6 +191,32 @@ impl Subscribers {
         Ok(saved.map(|saved| saved.position))
     }
 
+    /// Fails unless `caller` may take up this action, or join it. One that is nobody's becomes theirs.
+    pub(super) fn claim(
+        &mut self,
+        caller: &Session,
+        table: &Table,
+        key: &ActionKey,
+        joins: bool,
+    ) -> Result<()> {
+        match self.actions.get_mut(key).map(|saved| &mut saved.owner) {
+            Some(owner @ Owner::Nobody) if caller.shared.users.is_some() => {
+                let user = caller.user().map(|user| user.name().into());
+                *owner = if joins { Owner::Group(user) } else { Owner::Action(user) };
+                self.unsaved.insert(key.clone());
+                Ok(())
+            }
+            Some(Owner::Group(_)) if joins => Ok(()),
+            _ => self.check_owner(caller, table, key),
+        }
+    }
+
+    fn check_owner(&self, caller: &Session, table: &Table, key: &ActionKey) -> Result<()> {
+        let Some(saved) = self.actions.get(key) else { return Ok(()) };
+        let checked = caller.check_owner(saved.owner.user(), &table.subject);
+        checked.map_err(|error| error.within(format_args!("{key} is another user's")))
+    }
+
     pub(super) fn save(&mut self, key: ActionKey, saved: Saved) {
         self.actions.insert(key.clone(), saved);
         self.unsaved.insert(key);
@@ -232,29 +283,40 @@ impl Subscribers {
         self.advance(table, &key, subscriber, processed);
     }
 
+    /// Ends an action, or else the subscribers without one, as far as `caller` may.
     pub(crate) fn unsubscribe(
         &mut self,
+        caller: &Session,
         table: &Table,
         key: Option<ActionKey>,
         remove: bool,
     ) -> Result<Ending> {
+        if let Some(key) = key {
+            return self
+                .check_owner(caller, table, &key)
+                .and_then(|()| self.stop(table, key, remove));
+        }
         let subject = &table.subject;
-        let Some(key) = key else {
-            let clients = self.live.values().filter(|live| !live.is_link.load(Ordering::Relaxed));
-            let unnamed = clients.filter(|live| live.key.is_none());
-            let unnamed: Vec<_> = unnamed.map(|live| live.subscriber).collect();
-            ensure!(
-                !unnamed.is_empty(),
-                NoSuchSubscription,
-                "{subject} has no subscription without an action; name the action"
-            );
-            let ended = unnamed.iter().filter_map(|&id| self.end(id, &unsubscribed(table)));
-            let ending = Ending(ended.collect());
-            self.unsubscribed.extend(unnamed);
-            self.unsubscribed.drain(..self.unsubscribed.len().saturating_sub(UNSUBSCRIBED));
-            return Ok(ending);
-        };
-        let saved = self.actions.remove(&key);
+        let clients = self.live.values().filter(|live| !live.is_link.load(Ordering::Relaxed));
+        let may_end =
+            |live: &Live| caller.check_owner(live.user.get().map(|u| &**u), subject).is_ok();
+        let unnamed = clients.filter(|live| live.key.is_none() && may_end(live));
+        let unnamed: Vec<_> = unnamed.map(|live| live.subscriber).collect();
+        ensure!(
+            !unnamed.is_empty(),
+            NoSuchSubscription,
+            "{subject} has no subscription without an action; name the action"
+        );
+        let ended = unnamed.iter().filter_map(|&id| self.end(id, &unsubscribed(table)));
+        let ending = Ending(ended.collect());
+        self.unsubscribed.extend(unnamed);
+        self.unsubscribed.drain(..self.unsubscribed.len().saturating_sub(UNSUBSCRIBED));
+        Ok(ending)
+    }
+
+    /// Ends an action or a push, whoever owns it.
+    pub(super) fn stop(&mut self, table: &Table, key: ActionKey, remove: bool) -> Result<Ending> {
+        let (subject, saved) = (&table.subject, self.actions.remove(&key));
         let saved = saved.ok_or_else(|| error!(NoSuchSubscription, "{subject} has no {key}"))?;
         let ending = Ending(Vec::from_iter(self.end(saved.holder, &unsubscribed(table))));
         self.trouble.remove(&key);

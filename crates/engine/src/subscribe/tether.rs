@@ -1,13 +1,13 @@
 //! A subscriber's place on a table's list: where it starts, how far it has processed, and its end.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use tabletide_model::{Error, Offset, Position, Report, Result, Start, Subscribe, ensure, error};
 use tokio::sync::{Mutex, SetOnce};
 
-use super::subscribers::Live;
+use super::subscribers::{Live, Owner};
 use super::{ActionKey, Saved};
 use crate::engine::Shared;
 use crate::home::save_positions;
@@ -81,14 +81,25 @@ impl Tether {
             if table.has_ids() { (0, None) } else { locate(table, request, saved)? };
         let start = Position { identity: table.identity, offset };
         if let Some(key) = key.clone().filter(|_| request.resume.is_none()) {
-            let push = subscribers.actions.get(&key).and_then(|saved| saved.push.clone());
-            subscribers.save(key, Saved { position: start, holder: subscriber, held: true, push });
+            let owner =
+                subscribers.actions.get(&key).map_or(Owner::Nobody, |own| own.owner.clone());
+            subscribers.save(key, Saved { position: start, holder: subscriber, held: true, owner });
             table.home.queue.save_later(table.clone());
         }
         let (peer, ended, carrying) = (peer.clone(), SetOnce::new(), Mutex::new(()));
         let (sent, wants_more, is_link) = (offset.into(), false.into(), false.into());
-        let live =
-            Arc::new(Live { subscriber, key, peer, sent, wants_more, is_link, ended, carrying });
+        let user = OnceLock::new();
+        let live = Arc::new(Live {
+            subscriber,
+            key,
+            peer,
+            user,
+            sent,
+            wants_more,
+            is_link,
+            ended,
+            carrying,
+        });
         subscribers.attach(live.clone());
         let (shared, table, first_use) = (shared.clone(), table.clone(), saved.is_none());
         Ok((Tied(Self { shared, table, live, first_use }), start, skipped))
@@ -100,7 +111,7 @@ impl Tether {
         let saved = save_positions(vec![self.table.clone()]).await;
         if saved.is_err() && self.first_use {
             // Or an action that nobody was given would stand in the way of trims.
-            let _ = self.table.subscribers.lock().unsubscribe(&self.table, Some(key.clone()), true);
+            let _ = self.table.subscribers.lock().stop(&self.table, key.clone(), true);
         }
         saved
     }
