@@ -14,13 +14,13 @@ BINARY = Path(os.environ.get("TABLETIDE_BIN", ROOT / "target/debug/tabletide"))
 class Server:
     """`tabletide serve` on a folder. It keeps its address when it is started again."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, *options):
+        self.folder, self.options = folder, options
         self.address = "127.0.0.1:0"
         self.start()
 
     def start(self):
-        command = [BINARY, "serve", "--data", self.folder, "--listen", self.address]
+        command = [BINARY, "serve", "--data", self.folder, "--listen", self.address, *self.options]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
         ready = self.process.stdout.readline()
         assert ready.startswith("listening on "), f"{BINARY} did not start"
@@ -29,6 +29,26 @@ class Server:
     def kill(self):
         self.process.kill()
         self.process.communicate()
+
+
+class GuardedServer(Server):
+    """One with TLS and users. Root may do everything, and ann what her rules say."""
+
+    def __init__(self, folder, password, rules, *options):
+        self.folder, self.password = folder / "data", password
+        self.ca, key = folder / "cert.pem", folder / "key.pem"
+        request = (
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+            "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        )
+        subprocess.run([*request.split(), "-keyout", key, "-out", self.ca], check=True)
+        self.user("add", "root", "--admin")
+        self.user("add", "ann", *rules)
+        super().__init__(self.folder, "--tls-cert", self.ca, "--tls-key", key, *options)
+
+    def user(self, *words):
+        command = [BINARY, "user", "--data", self.folder, *words]
+        subprocess.run(command, input=self.password.encode(), check=True)
 
 
 @pytest.fixture
@@ -46,6 +66,15 @@ def client(server):
 
     with tabletide.connect(server.address) as connected:
         yield connected
+
+
+@pytest.fixture
+def s(server):
+    """A session of DolphinDB's SDK, which only its own tests import."""
+    from dolphin import logged_in
+
+    with logged_in(server) as session:
+        yield session
 
 
 class Node:

@@ -2,12 +2,11 @@
 
 import base64
 import json
-import subprocess
 
 import pyarrow as pa
 import pytest
 from adbc_driver_flightsql import DatabaseOptions, dbapi
-from conftest import BINARY
+from conftest import GuardedServer
 from pyarrow import flight
 
 import tabletide as tt
@@ -15,26 +14,12 @@ import tabletide as tt
 PASSWORD = "pa:ss wörd"
 
 
-class Guarded:
+class Guarded(GuardedServer):
     """A server that takes only TLS. Root may do everything, and ann may read all but /secret."""
 
     def __init__(self, folder):
-        self.data, self.ca, key = folder / "data", folder / "cert.pem", folder / "key.pem"
-        request = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
-            "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-        )
-        subprocess.run([*request.split(), "-keyout", key, "-out", self.ca], check=True)
-        self.user("add", "root", "--admin")
-        self.user("add", "ann", "--allow", "subscribe", "--deny", "all /secret")
-        command = [BINARY, "serve", "--data", self.data, "--listen", "127.0.0.1:0", "--tls-only"]
-        command += ["--tls-cert", self.ca, "--tls-key", key]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        self.address = self.process.stdout.readline().split()[-1]
-
-    def user(self, *words):
-        command = [BINARY, "user", "--data", self.data, *words]
-        subprocess.run(command, input=PASSWORD.encode(), check=True)
+        rules = ["--allow", "subscribe", "--deny", "all /secret"]
+        super().__init__(folder, PASSWORD, rules, "--tls-only")
 
     def connect(self, user, password=PASSWORD):
         return tt.connect(self.address, user=user, password=password, tls_ca=self.ca)
@@ -53,8 +38,7 @@ def guarded(tmp_path_factory):
                 root.publish(name, {"id": [1, 2]})
         yield server
     finally:
-        server.process.kill()
-        server.process.communicate()
+        server.kill()
 
 
 def showing(header):
@@ -88,7 +72,7 @@ def test_the_package_takes_its_login_from_the_environment(guarded, monkeypatch):
 
 
 def test_an_embedded_server_guards_its_port_with_its_folders_users(guarded, tmp_path):
-    (tmp_path / "users.toml").write_bytes((guarded.data / "users.toml").read_bytes())
+    (tmp_path / "users.toml").write_bytes((guarded.folder / "users.toml").read_bytes())
     with tt.open(tmp_path) as owner:
         owner.create_table("t", {"id": "int64"})
         with (

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ROOT, Server
-from dolphin import TRADES, Relay, add, logged_in, place, subscribed, subscribers
+from dolphin import TRADES, Relay, add, place, subscribed, subscribers
 from helpers import eventually, free_port
 
 EXAMPLES = ROOT / "crates/cli/tests/dolphindb/examples"
@@ -18,12 +18,6 @@ CLEAN_UP = """
         stopPublishTable(ip_port[0],int(ip_port[1]),subscriber.tableName,subscriber.actions);
     }
 """
-
-
-@pytest.fixture
-def s(server):
-    with logged_in(server) as session:
-        yield session
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import dolphindb as ddb
 import pytest
-from conftest import BINARY
+from conftest import BINARY, GuardedServer
 from dolphin import TRADES, add, place, subscribed, subscribers
 from helpers import eventually
 from test_dolphindb_types import ARROW, by_flight, declare, fill, same
@@ -16,30 +16,15 @@ from test_dolphindb_types import ARROW, by_flight, declare, fill, same
 PASSWORD = "slack water"
 
 
-class Guarded:
+class Guarded(GuardedServer):
     """Root may do everything, and ann may read /trades."""
 
     def __init__(self, folder):
-        self.data, self.ca, key = folder / "data", folder / "cert.pem", folder / "key.pem"
-        request = (
-            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
-            "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-        )
-        subprocess.run([*request.split(), "-keyout", key, "-out", self.ca], check=True)
-        self.user("add", "root", "--admin")
-        self.user("add", "ann", "--allow", "subscribe /trades")
-        command = [BINARY, "serve", "--data", self.data, "--listen", "127.0.0.1:0"]
-        command += ["--tls-cert", self.ca, "--tls-key", key]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-        self.address = self.process.stdout.readline().split()[-1]
+        super().__init__(folder, PASSWORD, ["--allow", "subscribe /trades"])
         self.environment = os.environ | {
             "TABLETIDE_SERVER": self.address,
             "TABLETIDE_PASSWORD": PASSWORD,
         }
-
-    def user(self, *words):
-        command = [BINARY, "user", "--data", self.data, *words]
-        subprocess.run(command, input=PASSWORD.encode(), check=True)
 
     def session(self, user, **options):
         return ddb.Session(*place(self), user, PASSWORD, **options)
@@ -49,8 +34,7 @@ class Guarded:
 def guarded(tmp_path):
     server = Guarded(tmp_path)
     yield server
-    server.process.kill()
-    server.process.communicate()
+    server.kill()
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from dolphin import logged_in, place, subscribed
+from dolphin import place, subscribed
 from helpers import eventually
 from pyarrow import flight
 
@@ -69,12 +69,6 @@ def fill(s):
     columns = [f"[{one[1]}, NULL]" for one in SCALARS]
     columns += [f"[[{one[1]}, NULL], [{one[1]}]]" for one in FIXED]
     s.run(f"insert into every values({', '.join(columns)})")
-
-
-@pytest.fixture
-def s(server):
-    with logged_in(server) as session:
-        yield session
 
 
 @pytest.fixture
