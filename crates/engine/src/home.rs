@@ -75,7 +75,8 @@ impl Home {
             Some(leader) => error!(NotLeader, "the leader of Raft group {group} is {leader}"),
             None => error!(
                 NotLeader,
-                "Raft group {group} has no leader that this node can reach; most nodes must be up"
+                "Raft group {group} has no leader that this server can reach, so its tables can \
+                 only be read; it needs --node, and most nodes must be up"
             ),
         };
         error.with_leader(leader).with_outcome(Outcome::NotWritten)

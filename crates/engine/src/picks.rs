@@ -55,7 +55,7 @@ impl Part {
             let first = &parts.first()?.chunk;
             let (mut rows, mut bytes) = (0, 0);
             let joins = |Self { chunk, rows: more }: &&Self| {
-                (rows, bytes) = (rows + more.len(), bytes + chunk.batch.body().len());
+                (rows, bytes) = (rows + more.len(), bytes + chunk.batch.row_bytes());
                 let alike = first.batch.joins(&chunk.batch)
                     && (first.marks.kind, chunk.marks.kind) == (Kind::Append, Kind::Append);
                 rows <= JOINED_ROWS && bytes <= JOINED_BYTES && alike
@@ -82,11 +82,6 @@ impl Picks {
         let arrow = Self::all(table).project(&positions)?.into();
         positions.retain(|&position| position < table.columns().len());
         Ok(Self { table: table.clone(), positions: positions.into(), arrow })
-    }
-
-    /// The first so many of a table's own columns.
-    pub(crate) fn first(table: &Schema, width: usize) -> Result<Self> {
-        Self::new(table, 0..width)
     }
 
     /// The columns of its batches.

@@ -106,7 +106,7 @@ impl Retained {
             self.tail_bytes += chunk.bytes;
             if chunk.marks.kind == Kind::Append {
                 self.flow.rows += chunk.batch.rows() as u64;
-                self.flow.bytes += chunk.batch.body().len() as u64;
+                self.flow.bytes += chunk.batch.row_bytes() as u64;
             }
             if let Keeps::Cache(all) = &self.keeps {
                 all.fetch_add(chunk.bytes, Ordering::Relaxed);

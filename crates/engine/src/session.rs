@@ -25,6 +25,8 @@ pub struct Session {
     pub(crate) router: Arc<Router>,
     pub(crate) attention: Arc<Attention>,
     pub(crate) is_guest: bool,
+    /// Whether the node failed to catch up with some Raft group when its query began.
+    may_be_behind: bool,
     _listed: Option<Arc<Listed>>,
 }
 
@@ -51,6 +53,7 @@ impl Session {
         Ok(Self {
             attention: Arc::default(),
             is_guest: false,
+            may_be_behind: false,
             router: shared.routers.of(&project),
             shared,
             project,
@@ -110,6 +113,9 @@ impl Session {
         let tables: Vec<_> =
             subjects.iter().map(|s| self.find_to_read(s)).collect::<Result<_>>()?;
         for table in &tables {
+            if self.may_be_behind {
+                self.catch_up_on(&table.subject).await?;
+            }
             table.level().await?;
         }
         let has_views =
@@ -124,7 +130,8 @@ impl Session {
     pub async fn sql(&self, text: &str, parameters: Vec<ArrayRef>) -> Result<Query> {
         // A query names its tables too late for them to be waited for one by one.
         let caught_up = self.catch_up().await;
-        let query = self.shared.sql()?.query(self.clone(), text.into(), parameters).await;
+        let session = Self { may_be_behind: caught_up.is_err(), ..self.clone() };
+        let query = self.shared.sql()?.query(session, text.into(), parameters).await;
         query.map_err(|error| {
             caught_up.err().filter(|_| error.code() == Code::NoSuchTable).unwrap_or(error)
         })

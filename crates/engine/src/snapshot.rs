@@ -97,10 +97,8 @@ impl Snapshot {
             Rows::Logged(store, _) => Some(store.reader(self.table.root().id, wanted)),
             Rows::Held(_) => None,
         };
-        let reader = reader.map(|reader| match self.table.source() {
-            Some(_) => reader,
-            None => reader.only(picks.positions().clone()),
-        });
+        let columns = self.table.source().is_none().then(|| picks.positions().clone());
+        let reader = reader.map(|reader| reader.only(columns));
         Scan {
             snapshot: self.clone(),
             picks,

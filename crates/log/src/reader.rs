@@ -61,8 +61,8 @@ impl Store {
 
 impl Reader {
     /// Says that only the columns at `positions` will be [picked](tabletide_model::Batch::pick).
-    pub fn only(self, positions: Arc<[usize]>) -> Self {
-        Self { columns: Some(positions), ..self }
+    pub fn only(self, positions: Option<Arc<[usize]>>) -> Self {
+        Self { columns: positions, ..self }
     }
 
     /// Reads the first of `offsets`, which must be committed. It may read on beyond their end.

@@ -8,7 +8,7 @@ use tabletide_model::{Result, ensure};
 
 use crate::FORMAT_VERSION;
 use crate::disk::BLOCK;
-use crate::record::{checksum, encode};
+use crate::record::checksum;
 
 /// Where records begin. The block before holds only the [`Label`].
 pub(crate) const FIRST_RECORD: u64 = BLOCK as u64;
@@ -67,10 +67,14 @@ const MAGIC: &[u8; 12] = b"Tabletide\r\n\0";
 /// The magic, then three little-endian `u32`s: a checksum of the rest, the format version, and the
 /// length of the value that follows. No later version may change this much.
 pub(crate) fn wrap(value: &impl Serialize) -> Vec<u8> {
-    let value = encode(value);
-    let rest =
-        [&FORMAT_VERSION.to_le_bytes()[..], &(value.len() as u32).to_le_bytes(), &value].concat();
-    [&MAGIC[..], &checksum(&rest).to_le_bytes(), &rest].concat()
+    // Views' state can be gigabytes, so it is encoded in place after the checksum and the length.
+    let head = [&MAGIC[..], &[0; 4], &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
+    let mut bytes = postcard::to_extend(value, head).expect("encoding to memory cannot fail");
+    let (sum, rest) = bytes[MAGIC.len()..].split_at_mut(4);
+    let length = (rest.len() - 8) as u32;
+    rest[4..8].copy_from_slice(&length.to_le_bytes());
+    sum.copy_from_slice(&checksum(rest).to_le_bytes());
+    bytes
 }
 
 /// `None` if the bytes are damaged; an error if another version wrote them.

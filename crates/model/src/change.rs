@@ -1,6 +1,7 @@
 //! Tables whose rows change: one cycle of one, and its current rows.
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, SchemaRef};
@@ -94,8 +95,56 @@ pub struct RowStore {
 /// The part of a [`RowStore`] that can be saved.
 #[derive(Default, Serialize, Deserialize)]
 pub struct RowsById {
-    slots: HashMap<u64, u32, foldhash::fast::RandomState>,
+    slots: SlotsById,
     rack: Rack,
+}
+
+/// Ids mostly count up from zero, and those need no hashing.
+#[derive(Default, Serialize, Deserialize)]
+struct SlotsById {
+    /// By id. It grows only while there are no others.
+    counted: Vec<Option<NonZeroU32>>,
+    /// How many of those have a row.
+    live: usize,
+    others: HashMap<u64, u32, foldhash::fast::RandomState>,
+}
+
+impl SlotsById {
+    fn len(&self) -> usize {
+        self.live + self.others.len()
+    }
+
+    fn get(&self, id: u64) -> Option<u32> {
+        match self.counted.get(id as usize) {
+            Some(after) => after.map(|after| after.get() - 1),
+            None => self.others.get(&id).copied(),
+        }
+    }
+
+    fn get_or_reserve(&mut self, id: u64, rack: &mut Rack) -> u32 {
+        if id == self.counted.len() as u64 && self.others.is_empty() {
+            self.counted.push(None);
+        }
+        let Some(after) = self.counted.get_mut(id as usize) else {
+            return *self.others.entry(id).or_insert_with(|| rack.reserve());
+        };
+        self.live += usize::from(after.is_none());
+        after.get_or_insert_with(|| NonZeroU32::MIN.saturating_add(rack.reserve())).get() - 1
+    }
+
+    fn remove(&mut self, id: u64) -> Option<u32> {
+        let Some(after) = self.counted.get_mut(id as usize) else { return self.others.remove(&id) };
+        self.live -= usize::from(after.is_some());
+        after.take().map(|after| after.get() - 1)
+    }
+
+    /// In order.
+    fn ids(&self) -> Vec<u64> {
+        let counted = (0..).zip(&self.counted).filter_map(|(id, after)| after.map(|_| id));
+        let mut ids: Vec<_> = counted.chain(self.others.keys().copied()).collect();
+        ids[self.live..].sort_unstable();
+        ids
+    }
 }
 
 impl RowStore {
@@ -111,12 +160,12 @@ impl RowStore {
         ensure!(same, Schema, "a change's columns are not those of its table");
         ensure!(change.ids.len() == change.rows.num_rows(), Invalid, "each row needs one id");
         let RowsById { slots, rack } = &mut self.rows;
-        change.removed.iter().filter_map(|id| slots.remove(id)).for_each(|slot| rack.free(slot));
-        let places =
-            change.ids.iter().map(|&id| *slots.entry(id).or_insert_with(|| rack.reserve()));
+        change.removed.iter().filter_map(|&id| slots.remove(id)).for_each(|slot| rack.free(slot));
+        let places = change.ids.iter().map(|&id| slots.get_or_reserve(id, rack));
         let places: Vec<_> = places.collect();
         rack.set(&places, change.rows.columns())?;
-        if rack.free.len() > 3 * slots.len() + 1024 { self.shrink() } else { Ok(()) }
+        let unused = rack.free.len().max(slots.counted.len() - slots.live);
+        if unused > 3 * slots.len() + 1024 { self.shrink() } else { Ok(()) }
     }
 
     fn shrink(&mut self) -> Result<()> {
@@ -138,26 +187,25 @@ impl RowStore {
 
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
-        17 * self.rows.slots.capacity() + self.rows.rack.bytes()
+        let RowsById { slots, rack } = &self.rows;
+        4 * slots.counted.capacity() + 17 * slots.others.capacity() + rack.bytes()
     }
 
     /// Whether a row has that id.
     pub fn contains(&self, id: u64) -> bool {
-        self.rows.slots.contains_key(&id)
+        self.rows.slots.get(id).is_some()
     }
 
     /// Every row's id, in order.
     pub fn ids(&self) -> Vec<u64> {
-        let mut ids: Vec<_> = self.rows.slots.keys().copied().collect();
-        ids.sort_unstable();
-        ids
+        self.rows.slots.ids()
     }
 
     /// The rows with these ids, in the order given.
     pub fn get(&self, ids: &[u64]) -> Result<RecordBatch> {
         let slot =
-            |id| self.rows.slots.get(id).ok_or_else(|| error!(Invalid, "no row has id {id}"));
-        let slots = ids.iter().map(|id| slot(id).copied()).collect::<Result<Vec<_>>>()?;
+            |&id| self.rows.slots.get(id).ok_or_else(|| error!(Invalid, "no row has id {id}"));
+        let slots = ids.iter().map(slot).collect::<Result<Vec<_>>>()?;
         self.rows.rack.get(&slots, &self.schema)
     }
 

@@ -33,17 +33,6 @@ impl Subject {
     /// Checks that `name` is a subject or a pattern.
     pub fn check(name: &str) -> Result<()> {
         let relative = name.strip_prefix('/').unwrap_or(name);
-        // A sender checks every message's subject, so the usual kind takes one pass.
-        let plain = |(is_plain, last): (bool, u8), byte: u8| {
-            let word = byte.is_ascii_alphanumeric() | (byte == b'_') | (byte == b'-');
-            (is_plain & (word | ((byte == b'/') & (last != b'/'))), byte)
-        };
-        let short = relative.len() <= 2 * limits::SUBJECT_COMPONENTS;
-        if short
-            && matches!(relative.bytes().fold((true, b'/'), plain), (true, last) if last != b'/')
-        {
-            return Ok(());
-        }
         let (bytes, components) = (limits::NAME_BYTES, limits::SUBJECT_COMPONENTS);
         ensure!(relative.len() < bytes, Limit, "a subject may have at most {bytes} bytes");
         let count = relative.split('/').count();

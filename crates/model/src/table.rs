@@ -214,6 +214,19 @@ pub struct TableInfo {
     pub failure: Option<String>,
 }
 
+impl TableInfo {
+    /// Refuses a table whose rows have no lasting offsets. `done` says what cannot be done to it.
+    pub fn check_history(&self, done: &str) -> Result<()> {
+        let (subject, keeps_rows) = (&self.subject, self.view.is_some() && self.rows.is_some());
+        ensure!(
+            self.shape == Shape::Append && !keeps_rows,
+            Invalid,
+            "{subject} has no offsets to resume from, so it cannot be {done}; query it, or subscribe"
+        );
+        Ok(())
+    }
+}
+
 /// A view as it stands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewInfo {

@@ -1,8 +1,8 @@
 //! Carries one shared table's cycles over one connection.
 
-use tabletide_engine::Session;
+use tabletide_engine::{Part, Session};
 use tabletide_model::batch::Decoder;
-use tabletide_model::{Change, Definition, Result, Shape, Subject, ensure};
+use tabletide_model::{Definition, Result, Shape, Subject, ensure};
 use tabletide_wire::{Answer, Cycle, Frame, Message, take_last};
 
 use crate::link::{Link, Stream, unexpected};
@@ -16,7 +16,7 @@ pub(crate) async fn run(
     session: &Session,
     (subject, definition, shape): (Subject, Definition, Shape),
 ) -> Result<()> {
-    let (schema, done) = (definition.schema.clone(), Message::Answer(Ok(Answer::Done.into())));
+    let done = Message::Answer(Ok(Answer::Done.into()));
     let share = link.writer.waiting(Box::pin(session.share(subject, definition, shape))).await??;
     link.writer.send(&done).await?;
     let (mut decoder, mut parts, mut bytes) = (Decoder::default(), Vec::new(), 0);
@@ -24,19 +24,14 @@ pub(crate) async fn run(
         let Frame { message, payload } = link.reader.frame().await?;
         match (message, payload) {
             (Message::Cycle(Cycle { head, with_ids, removed, last }), Some(mut payload)) => {
-                bytes += payload.len() + 1024;
-                ensure!(
-                    bytes <= CYCLE_BYTES,
-                    Limit,
-                    "a cycle may have at most {} GiB",
-                    CYCLE_BYTES >> 30
-                );
                 let removed = take_last(&mut payload, removed as usize)?.to_vec();
                 let ids = take_last(&mut payload, if with_ids { head.rows as usize } else { 0 })?
                     .to_vec();
                 let batch = decoder.batch(&head, payload)?;
-                batch.check(&schema)?;
-                parts.push(Change { removed, ids, rows: batch.to_arrow(&schema)? });
+                bytes += batch.row_bytes() + 8 * (removed.len() + ids.len()) + 1024;
+                let most = CYCLE_BYTES >> 30;
+                ensure!(bytes <= CYCLE_BYTES, Limit, "a cycle may have at most {most} GiB");
+                parts.push(Part { removed, ids, batch });
                 if last {
                     bytes = 0;
                     share.cycle(std::mem::take(&mut parts))?;

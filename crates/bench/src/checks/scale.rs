@@ -16,7 +16,7 @@ use crate::rows::{LARGE_BATCH_ROWS, pool};
 use crate::workload::{self, Workload};
 
 /// About 10 GB.
-const STORED_ROWS: u64 = 440_000_000;
+const STORED_ROWS: u64 = 680_000_000;
 
 fn against_usual(setup: &Setup, usual: &Workload, many: &Workload) -> Result<Option<Finding>> {
     let run = |workload| driver::run::<Tabletide>(&setup.program, workload, setup.limits);

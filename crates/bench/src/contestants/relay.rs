@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::UNACKNOWLEDGED_MAX;
-use super::packed::{self, CODED_BYTES};
+use super::packed::{self, CODED_BYTES, NARROW_BYTES};
 use crate::connection::{Connection, Payload};
 use crate::contestant::{Contestant, Publisher, Subscriber};
 use crate::process::{ServerProcess, free_address};
@@ -21,6 +21,7 @@ use crate::workload::{Pattern, Workload};
 pub struct Relay {
     process: ServerProcess,
     synced: bool,
+    batched: bool,
 }
 
 impl Relay {
@@ -58,11 +59,11 @@ impl Contestant for Relay {
             command.arg("--small-writes");
         }
         let process = ServerProcess::start(&mut command, address, dir)?;
-        Ok(Self { process, synced: workload.synced() })
+        Ok(Self { process, synced: workload.synced(), batched: workload.batched() })
     }
 
     fn prepare(&self, rows: &[Row]) -> Result<Self::Batch> {
-        Ok(rows.iter().flat_map(packed::coded).collect())
+        Ok(rows.iter().flat_map(packed::narrow).collect())
     }
 
     fn publisher(&self) -> Result<RelayPublisher> {
@@ -72,7 +73,7 @@ impl Contestant for Relay {
 
     fn subscriber(&self, symbols: Option<Range<u16>>) -> Result<RelaySubscriber> {
         ensure!(symbols.is_none(), "the relay cannot filter");
-        self.connect(SUBSCRIBER).map(RelaySubscriber)
+        Ok(RelaySubscriber { connection: self.connect(SUBSCRIBER)?, batched: self.batched })
     }
 }
 
@@ -120,14 +121,23 @@ impl Publisher<Arc<[u8]>> for RelayPublisher {
 }
 
 /// Reads bare records.
-pub struct RelaySubscriber(Connection);
+pub struct RelaySubscriber {
+    connection: Connection,
+    batched: bool,
+}
 
 impl Subscriber for RelaySubscriber {
     fn receive(&mut self, tally: &mut Tally) -> Result<()> {
-        if self.0.buffered() < CODED_BYTES {
-            self.0.poll()?;
+        let (from, size) =
+            (&mut self.connection, if self.batched { NARROW_BYTES } else { CODED_BYTES });
+        if from.buffered() < size {
+            from.poll()?;
         }
-        let whole = self.0.buffered() / CODED_BYTES * CODED_BYTES;
-        packed::count::<CODED_BYTES>(self.0.take(whole)?, tally)
+        let records = from.take(from.buffered() / size * size)?;
+        match self.batched {
+            true => packed::count_narrow(records.as_chunks().0, tally),
+            false => packed::count::<CODED_BYTES>(records, tally)?,
+        }
+        Ok(())
     }
 }

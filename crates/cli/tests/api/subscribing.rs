@@ -111,7 +111,8 @@ fn retention_bounds_bytes_and_age() {
     let rig = Rig::with(|config| config.engine.tidy_interval = Duration::from_millis(5));
     let bytes = Retention { bytes: Some(20_000), ..Retention::default() };
     let age = |age| Retention { age: Some(age), ..Retention::default() };
-    for storage in [Storage::Durable, Storage::Memory] {
+    // On disk a row takes 3 bytes, and in memory it counts as 9.
+    for (storage, start) in [(Storage::Durable, 3000), (Storage::Memory, 7000)] {
         let tables = [
             ("ever", age(Duration::MAX)),
             ("bytes", bytes),
@@ -127,7 +128,7 @@ fn retention_bounds_bytes_and_age() {
         }
         let offsets = |table| rig.client.table(table).unwrap().offsets;
         wait_until("trims", || {
-            offsets("age") == (10_000..10_000) && offsets("bytes").start >= 7000
+            offsets("age") == (10_000..10_000) && offsets("bytes").start >= start
         });
         assert_eq!(stored(&rig.client, "bytes").last().unwrap(), "9999|S3");
         assert_eq!(offsets("ever"), 0..10_000);

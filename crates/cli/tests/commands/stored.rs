@@ -46,8 +46,10 @@ fn tables_have_their_rows_and_offsets() {
         assert_eq!(shell.rows("trades --with-offsets"), early.collect::<String>() + late);
         shell.run("subscribe trades --offset 659").fails(1, "[offset_trimmed]");
         assert_eq!(shell.rows("trades --offset 1195 --filter S1 --columns id"), "1195 1198 1201");
-        let one_column = shell.run("sql 'select count(*), sum(b) from wide'").quiet();
-        assert!(one_column.ends_with("\n4200,8822100\n"), "{one_column}");
+        let narrow =
+            shell.run("sql 'select count(*), sum(b), sum(c - 0.25) = sum(b) from wide'").quiet();
+        assert!(narrow.ends_with("\n5000,12502500,true\n"), "{narrow}");
+        assert_eq!(shell.rows("wide --offset 4999"), "5000000000000,1,5000.25");
         assert_eq!(shell.rows("/other/table --project other"), "7");
         assert_eq!(shell.rows("scratch"), "");
     });

@@ -129,10 +129,13 @@ pub(crate) fn native_frames() -> Target {
     let (all, some) = (every_type(), packed(&trades(), &rows(TRADES, &trades())));
     let every = packed(&all, &rows(EVERY_TYPE, &all));
     let one = packed(&trades(), &rows(TRADES, &trades()).slice(0, 1));
+    let many = format!("ts,sym,price,qty\n{}", "2027-01-04T14:30:00Z,A,10.5,3\n".repeat(256));
+    let narrow = packed(&trades(), &rows(&many, &trades()));
     let parameters = Some((trades(), Encoder::default().head(&one)).into());
     let query = Message::Query { text: "select $1, $2, $3, $4".into(), parameters };
     let label = Label { each_row: true, balance: Some(Balance::Weighted), ..Label::default() };
     let samples = [
+        conversation([open_writer("trades", 1, None), publish(&narrow, 1, None)]),
         conversation([open_writer("all", 1, None), publish(&every, 1, None)]),
         conversation([open_writer("trades", 2, Some("feed")), publish(&some, 2, Some(vec![7]))]),
         conversation([bundle(label), bundle(Label::default())]),

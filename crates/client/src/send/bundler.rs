@@ -17,8 +17,6 @@ pub(crate) struct Bundler {
     /// The last batch's schema, as it was given, as columns, and with the subject's column.
     schemas: Option<(SchemaRef, Schema, Schema)>,
     gathered: Option<Gathered>,
-    /// Empty between rows, and kept for its memory.
-    cells: Vec<Value<'static>>,
     subject: String,
 }
 
@@ -30,22 +28,15 @@ struct Gathered {
     rows: RowBuilder,
 }
 
-/// The same memory, for values that borrow from elsewhere.
-fn recycle<'a>(mut cells: Vec<Value>) -> Vec<Value<'a>> {
-    cells.clear();
-    cells.into_iter().map(|_| Value::Null).collect()
-}
-
-/// Checks a subject, and gives it its leading slash in `room` if it lacks that.
+/// Gives a subject its leading slash in `room`, if it lacks that.
 #[inline]
-fn absolute<'a>(subject: &'a str, room: &'a mut String) -> Result<&'a str> {
-    Subject::check(subject)?;
+fn absolute<'a>(subject: &'a str, room: &'a mut String) -> &'a str {
     if subject.starts_with('/') {
-        return Ok(subject);
+        return subject;
     }
     room.clear();
     room.extend(["/", subject]);
-    Ok(room)
+    room
 }
 
 impl Bundler {
@@ -57,7 +48,8 @@ impl Bundler {
         label: Label,
         outbox: &mut Outbox,
     ) -> Result<()> {
-        let subject = absolute(subject, &mut self.subject)?;
+        Subject::check(subject)?;
+        let subject = absolute(subject, &mut self.subject);
         ensure!(data.num_rows() > 0, Invalid, "a message needs at least one row");
         let (given, columns, schema) =
             match self.schemas.take().filter(|known| known.0 == *data.schema_ref()) {
@@ -102,19 +94,14 @@ impl Bundler {
     #[inline]
     pub(super) fn add_row(&mut self, subject: &str, row: &[Value]) -> Result<()> {
         let Gathered { columns, rows, .. } = self.gathered.as_mut().expect("it has begun");
-        let subject = absolute(subject, &mut self.subject)?;
         let given = row.len();
         ensure!(
             given == columns.columns().len(),
             Schema,
             "the row has {given} values, for {columns}"
         );
-        let mut cells = recycle(std::mem::take(&mut self.cells));
-        cells.push(Value::Text(subject));
-        cells.extend_from_slice(row);
-        let pushed = rows.push(&cells, &mut self.packer);
-        self.cells = recycle(cells);
-        pushed
+        let first = (absolute(subject, &mut self.subject), || Subject::check(subject));
+        rows.push_after(first, row, &mut self.packer)
     }
 
     /// The size of what is gathered.

@@ -5,14 +5,15 @@ use std::hash::{BuildHasher, Hash};
 
 use arrow_buffer::{BooleanBuffer, NullBuffer};
 use foldhash::quality::RandomState;
+use prefetch_index::prefetch_index;
 use tabletide_model::Offset;
 
 /// Growing one shard at a time keeps the pause short, however many keys there are.
 const SHARD_BITS: u32 = 8;
 /// Fewer rising keys than this are not worth searching apart from the others.
 const FEW_RISING: usize = 1024;
-/// How many keys' slots are fetched from memory together.
-const STRIDE: usize = 32;
+/// A key's slot is fetched from memory while so many keys before it are added.
+const AHEAD: usize = 16;
 
 pub(super) struct KeySet<K> {
     /// Keys that were each greater than any before, as ids mostly are. They need no hashing.
@@ -85,8 +86,8 @@ impl<K: Copy + Default + Ord + Hash> KeySet<K> {
     ) -> BooleanBuffer {
         self.rising.drain(..self.rising.partition_point(|&(_, offset)| offset < earliest));
         BooleanBuffer::collect_bool(keys.len(), |row| {
-            if row % STRIDE == 0 && self.greatest >= Some(keys[row]) {
-                self.fetch(&keys[row..keys.len().min(row + STRIDE)]);
+            if let Some(&later) = keys.get(row + AHEAD).filter(|&&key| self.greatest >= Some(key)) {
+                self.fetch(later);
             }
             let new = nulls.is_some_and(|n| n.is_null(row)) || self.add(keys[row], next, earliest);
             next += u64::from(new);
@@ -94,16 +95,14 @@ impl<K: Copy + Default + Ord + Hash> KeySet<K> {
         })
     }
 
-    /// Loads that do not depend on one another wait for memory at the same time.
-    fn fetch(&self, keys: &[K]) {
-        let load = |key: &K| {
-            let hash = self.hasher.hash_one(key);
-            let shard = self.shards.get(shard_of(hash))?;
+    #[inline]
+    fn fetch(&self, key: K) {
+        let hash = self.hasher.hash_one(key);
+        if let Some(shard) = self.shards.get(shard_of(hash)) {
             // A search often runs on into the next line of the cache.
             let home = shard.home(hash);
-            Some(shard.slots.get(home)?.1 ^ shard.slots.get(home + 3)?.1)
-        };
-        std::hint::black_box(keys.iter().filter_map(load).fold(0, |all, after| all ^ after));
+            [home, home + 3].into_iter().for_each(|at| prefetch_index(&shard.slots, at));
+        }
     }
 
     #[inline]
@@ -122,6 +121,7 @@ impl<K: Copy + Default + Ord + Hash> KeySet<K> {
             && self.add_hashed(key, offset, earliest)
     }
 
+    #[inline]
     fn add_hashed(&mut self, key: K, offset: Offset, earliest: Offset) -> bool {
         if self.shards.is_empty() {
             self.shards.resize_with(1 << SHARD_BITS, Shard::default);

@@ -26,10 +26,11 @@ impl Symbols {
         segment: u64,
     ) -> Result<Batch> {
         if self.bytes >= GENERATION_BYTES || self.segment != segment {
-            *self = Self { segment, ..Self::default() };
+            (self.bytes, self.segment) = (0, segment);
+            self.packer.restart();
         }
         let batch = self.packer.repack(source, maps, share)?;
-        self.bytes += batch.body().len();
+        self.bytes += batch.row_bytes();
         Ok(batch)
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct Cursor {
     listed: Offset,
     /// Whether the log is keeping rows for it, so that it reads on through a trim.
     pub(crate) pinned: bool,
+    /// The only columns that will be picked from what it reads of the log.
+    pub(crate) columns: Option<Arc<[usize]>>,
     wanted: Times,
     /// How much of the tail one step takes.
     step_bytes: u64,
@@ -63,8 +65,20 @@ impl Cursor {
     ) -> Self {
         let listed = unread.start;
         table.retained.lock().move_cursor(None, Some(listed));
-        let (pinned, reading, fetch, fetches) = Default::default();
-        Self { table, store, unread, listed, pinned, wanted, step_bytes, reading, fetch, fetches }
+        let (pinned, columns, reading, fetch, fetches) = Default::default();
+        Self {
+            table,
+            store,
+            unread,
+            listed,
+            pinned,
+            columns,
+            wanted,
+            step_bytes,
+            reading,
+            fetch,
+            fetches,
+        }
     }
 
     /// One that reads only the tail, as much as there is.
@@ -166,8 +180,8 @@ impl Cursor {
             }
             Place::Log(end) => {
                 if let (None, Some(store)) = (&self.reading, &self.store) {
-                    self.reading =
-                        Some(read_ahead(store.reader(self.table.id, self.wanted), next..end));
+                    let reader = store.reader(self.table.id, self.wanted);
+                    self.reading = Some(read_ahead(reader.only(self.columns.clone()), next..end));
                 }
                 Ok(None)
             }

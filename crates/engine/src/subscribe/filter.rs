@@ -53,13 +53,16 @@ impl KeyIndex {
 
     /// Adds to `rows`, in order, those in the groups of `keys`. A bit for each row sorts them.
     fn find(&self, keys: &[u32], marks: &mut Vec<u64>, rows: &mut Vec<u32>) {
+        let group = |&key: &u32| {
+            let group = key as usize & (self.groups() - 1);
+            &self.rows[self.starts[group] as usize..self.starts[group + 1] as usize]
+        };
+        if let [only] = keys {
+            return rows.extend(group(only));
+        }
         marks.clear();
         marks.resize(self.rows.len().div_ceil(64), 0);
-        for group in keys.iter().map(|&key| key as usize & (self.groups() - 1)) {
-            for &row in &self.rows[self.starts[group] as usize..self.starts[group + 1] as usize] {
-                marks[row as usize / 64] |= 1 << (row % 64);
-            }
-        }
+        keys.iter().flat_map(group).for_each(|&row| marks[row as usize / 64] |= 1 << (row % 64));
         rows.extend(BitIndexU32Iterator::new(marks.to_byte_slice(), 0, self.rows.len()));
     }
 }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use tabletide_log::Store;
 use tabletide_model::{Position, Result, TableId};
 
@@ -21,8 +22,15 @@ pub(crate) struct SavedView {
     pub(super) view: TableId,
     /// Each table that it reads, and the next row to take in.
     pub(super) positions: Vec<(TableId, Position)>,
-    /// Its machine's, or why it has failed.
-    pub(super) state: Result<Vec<u8>>,
+    /// Or why it has failed.
+    pub(super) state: Result<State>,
+}
+
+/// Part of the stored format.
+#[derive(Serialize, Deserialize)]
+pub(super) struct State {
+    pub(super) machine: ByteBuf,
+    pub(super) rows: ByteBuf,
 }
 
 /// A checkpoint that has been read, and the pins that keep the rows after it.

@@ -21,8 +21,14 @@ use crate::{Picks, Right, Session};
 /// Views on views.
 const DEPTH: usize = 64;
 
-/// A table that a view reads, and how many of its columns the view knows.
-type Read = (Arc<Table>, usize);
+/// A table that a view reads.
+#[derive(Clone)]
+pub(super) struct Read {
+    pub(super) table: Arc<Table>,
+    /// How many of its columns the view knows, and which it uses.
+    width: usize,
+    pub(super) picks: Picks,
+}
 
 impl Session {
     /// Runs a `CREATE VIEW`, and waits until the view has caught up and is safe.
@@ -110,7 +116,12 @@ fn plan(
         Ok(source)
     };
     let planned = guarded(|| shared.views.planner()?.plan(text, &mut find))?;
-    let sources = planned.sources.iter().map(|subject| found[subject].clone()).collect();
+    let read = |(subject, columns): &(Subject, Vec<usize>)| {
+        let (table, width) = found[subject].clone();
+        let picks = Picks::new(&table.definition().schema, columns.iter().copied())?;
+        Ok(Read { table, width, picks })
+    };
+    let sources = planned.sources.iter().map(read).collect::<Result<_>>()?;
     Ok((planned, sources))
 }
 
@@ -147,26 +158,27 @@ pub(super) async fn create(
     let shared = &session.shared;
     let (Planned { schema, key, work, .. }, read) =
         plan(shared, &|source| session.find_to_read(source), &text, None)?;
-    let deepest = read.iter().map(|(table, _)| depth(shared, table, &mut HashMap::default())).max();
+    let deepest =
+        read.iter().map(|Read { table, .. }| depth(shared, table, &mut HashMap::default())).max();
     ensure!(deepest < Some(DEPTH), Limit, "views may be built on views {DEPTH} deep");
-    let home = read.first().map_or(&shared.home, |(table, _)| &table.home).clone();
+    let home = read.first().map_or(&shared.home, |Read { table, .. }| &table.home).clone();
     ensure!(
-        read.iter().all(|(table, _)| table.home.group == home.group),
+        read.iter().all(|Read { table, .. }| table.home.group == home.group),
         Invalid,
         "a view's tables must all be in one Raft group, or in none"
     );
     session.check_welcome(&subject, home.group.is_some())?;
     home.check_leads()?;
     let (shape, mapped) = match &work {
-        Work::Map(_) => (read[0].0.shape(), true),
+        Work::Map(_) => (read[0].table.shape(), true),
         Work::Machine(shape, _) => (*shape, false),
     };
     let definition =
-        define(schema, &key, read.first().map(|(table, _)| table.definition()).as_deref());
+        define(schema, &key, read.first().map(|Read { table, .. }| table.definition()).as_deref());
     let definition = Definition { raft_group: home.group, ..definition };
     let lasts = home.store().is_some()
         && shape != Shape::Blink
-        && read.iter().all(|(table, _)| table.lasts());
+        && read.iter().all(|Read { table, .. }| table.lasts());
 
     let (making, first) = (session.clone(), read.first().cloned());
     let (map, machine) = match work {
@@ -174,9 +186,9 @@ pub(super) async fn create(
         Work::Machine(_, machine) => (None, Some(machine)),
     };
     let make = move |committer: &mut Committer| {
-        let gone = read.iter().find(|(table, _)| table.retained.lock().dropped);
-        gone.map_or(Ok(()), |(table, _)| Err(table.dropped()))?;
-        let state = |(table, width): &Read| SourceState {
+        let gone = read.iter().find(|Read { table, .. }| table.retained.lock().dropped);
+        gone.map_or(Ok(()), |Read { table, .. }| Err(table.dropped()))?;
+        let state = |Read { table, width, .. }: &Read| SourceState {
             subject: table.subject.clone(),
             width: *width,
             start: table.offsets().start,
@@ -187,8 +199,9 @@ pub(super) async fn create(
         // Nobody may find it before it can be read.
         committer.log(&[Note::Create(Box::new(state.clone()))])?;
         let table = making.shared.catalog.build(state);
-        map.zip(first).map_or(Ok(()), |(map, source)| attach(&table, source, map))?;
-        let running = machine.map(|machine| Running::start(&making.shared, &table, machine, None));
+        map.zip(first).into_iter().for_each(|(map, source)| attach(&table, source, map));
+        let running =
+            machine.map(|machine| Running::start(&making.shared, &table, machine, read, None));
         let running = running.transpose().inspect_err(|error| fail(&table, error));
         making.shared.list(&table);
         Ok((table, running.ok().flatten()))
@@ -196,14 +209,13 @@ pub(super) async fn create(
     home.queue.run(make).await
 }
 
-fn attach(table: &Table, (source, width): Read, map: Box<dyn super::Map>) -> Result<()> {
-    let mapping = Mapping { picks: Picks::first(&source.definition().schema, width)?, source, map };
+fn attach(table: &Table, read: Read, map: Box<dyn super::Map>) {
+    let mapping = Mapping { picks: read.picks, source: read.table, map };
     table
         .derived
         .iter()
         .zip([mapping])
         .for_each(|(derived, mapping)| drop(derived.mapping.set(mapping)));
-    Ok(())
 }
 
 pub(super) fn fail(table: &Table, cause: &Error) {
@@ -254,7 +266,10 @@ fn take_up(
         && matches!(planned.work, Work::Map(_)) == how.mapped;
     ensure!(same, Schema, "this version plans it otherwise; drop it and create it again");
     match planned.work {
-        Work::Map(map) => attach(table, read.swap_remove(0), map).map(|()| None),
-        Work::Machine(_, machine) => Running::start(shared, table, machine, saved).map(Some),
+        Work::Map(map) => {
+            attach(table, read.swap_remove(0), map);
+            Ok(None)
+        }
+        Work::Machine(_, machine) => Running::start(shared, table, machine, read, saved).map(Some),
     }
 }

@@ -9,6 +9,7 @@ use tabletide_model::{
     Batch, Change, Code, Error, Kind, Marks, Nanos, Offset, Result, RowStore, Schema, ensure, error,
 };
 
+use crate::catalog::encode;
 use crate::chunk::Chunk;
 use crate::table::Table;
 
@@ -63,18 +64,39 @@ impl Chunks {
 }
 
 impl Table {
+    /// Where its next cycle goes, its columns, and whether anything reads it.
+    fn begin_cycle(&self, now: Nanos) -> Result<(Chunks, Schema, bool)> {
+        let retained = self.retained.lock();
+        if retained.dropped {
+            return Err(self.dropped());
+        }
+        let chunks = Chunks { all: Vec::new(), next: retained.offsets.end, now };
+        Ok((chunks, retained.definition.schema.clone(), retained.is_read()))
+    }
+
+    fn end_cycle(&self, chunks: Chunks) {
+        if !chunks.all.is_empty() {
+            self.change(|retained| retained.push(chunks.finish()));
+        }
+    }
+
+    /// Takes in one cycle of rows that have no ids, and so need not be unpacked.
+    pub(super) fn feed_packed(&self, batches: &[Batch], now: Nanos) -> Result<()> {
+        let derived = self.derived.as_ref().expect("only such a table is fed");
+        let Contents { packer, maps, .. } = &mut *derived.contents.lock();
+        let (mut chunks, schema, _) = self.begin_cycle(now)?;
+        let repack = |batch: &Batch| packer.repack(&batch.check(&schema)?, maps, false);
+        let batches = batches.iter().filter(|batch| batch.rows() > 0).map(repack);
+        chunks.add(batches.collect::<Result<_>>()?, &[], Kind::Append);
+        self.end_cycle(chunks);
+        Ok(())
+    }
+
     /// Takes in one cycle.
     pub(crate) fn feed(&self, changes: Vec<Change>, now: Nanos) -> Result<()> {
         let derived = self.derived.as_ref().expect("only such a table is fed");
         let contents = &mut *derived.contents.lock();
-        let (schema, next, is_read) = {
-            let retained = self.retained.lock();
-            if retained.dropped {
-                return Err(self.dropped());
-            }
-            (retained.definition.schema.clone(), retained.offsets.end, retained.is_read())
-        };
-        let mut chunks = Chunks { all: Vec::new(), next, now };
+        let (mut chunks, schema, is_read) = self.begin_cycle(now)?;
         for mut change in changes {
             let Some(store) = &mut contents.rows else {
                 chunks.add(contents.pack(&schema, &change.rows)?, &[], Kind::Append);
@@ -105,10 +127,24 @@ impl Table {
                 chunks.add(contents.pack(&schema, &change.rows)?, &change.ids, Kind::Upsert);
             }
         }
-        if !chunks.all.is_empty() {
-            self.change(|retained| retained.push(chunks.finish()));
-        }
+        self.end_cycle(chunks);
         Ok(())
+    }
+
+    /// A view's rows, for its checkpoint.
+    pub(super) fn save_rows(&self) -> Vec<u8> {
+        let contents = self.derived.as_ref().expect("it is a view").contents.lock();
+        encode(&contents.rows.as_ref().map(|store| &store.rows))
+    }
+
+    /// Takes in rows that were [saved](Self::save_rows), as one cycle.
+    pub(super) fn load_rows(&self, saved: &[u8], now: Nanos) -> Result<()> {
+        let rows: Option<_> = postcard::from_bytes(saved)
+            .map_err(|error| error!(Damaged, "cannot read the checkpoint: {error}"))?;
+        let mut store = RowStore::new(self.definition().schema.arrow().clone());
+        store.rows = rows.unwrap_or_default();
+        let change = |(ids, rows)| Change { removed: Vec::new(), ids, rows };
+        self.feed(store.all()?.into_iter().map(change).collect(), now)
     }
 
     /// A snapshot of a table whose rows have ids, in at least one chunk. `hold` is given the offset

@@ -37,7 +37,7 @@ enum Way {
 
 impl Inlet {
     /// Starts at `from` for a machine that was restored, and otherwise with all the source has.
-    pub(super) fn open(source: &Arc<Table>, width: usize, from: Option<Offset>) -> Result<Self> {
+    pub(super) fn open(source: &Arc<Table>, picks: Picks, from: Option<Offset>) -> Result<Self> {
         let (root, mut fetched) = (source.root(), VecDeque::new());
         let tap = Arc::new(Tap::new(root.backlog.clone()));
         let (way, next) = if root.durable {
@@ -48,6 +48,7 @@ impl Inlet {
             let store = root.home.store().cloned();
             let mut cursor = Cursor::new(root.clone(), store, next..next, Times::ALL, STEP_BYTES);
             cursor.pinned = true;
+            cursor.columns = source.source().is_none().then(|| picks.positions().clone());
             (Way::Log(cursor.into(), pin), next)
         } else {
             // Only the driver feeds a view, so its rows cannot change between here and the tap.
@@ -64,7 +65,6 @@ impl Inlet {
                 if root.has_history() { retained.offsets.start } else { retained.offsets.end },
             )
         };
-        let picks = Picks::first(&source.definition().schema, width)?;
         Ok(Self {
             source: source.clone(),
             picks,

@@ -22,8 +22,8 @@ pub trait Planner: Send + Sync {
 
 /// A view that has no rows yet.
 pub struct Planned {
-    /// The tables that it reads.
-    pub sources: Vec<Subject>,
+    /// The tables that it reads, each with the positions of the only columns that it is given.
+    pub sources: Vec<(Subject, Vec<usize>)>,
     /// Its columns.
     pub schema: Schema,
     /// The columns that tell its rows apart, if there are any.
@@ -54,7 +54,7 @@ pub struct Input {
     pub changes: Vec<Change>,
 }
 
-/// A view's state. It has no threads and does no I/O.
+/// A view's state, but for its rows. It has no threads and does no I/O.
 pub trait Machine: Send {
     /// One cycle, given an input for each source.
     fn step(&mut self, inputs: Vec<Input>) -> Result<Change>;
@@ -62,8 +62,11 @@ pub trait Machine: Send {
     /// All its state. Part of the stored format.
     fn save(&mut self) -> Result<Vec<u8>>;
 
-    /// Gives a new machine a saved state, and returns all the view's rows.
-    fn load(&mut self, saved: &[u8]) -> Result<Vec<Change>>;
+    /// Gives a new machine a saved state.
+    fn load(&mut self, saved: &[u8]) -> Result<()>;
+
+    /// Fails if it takes more memory than a view may, together with rows of this size.
+    fn check_size(&self, row_bytes: usize) -> Result<()>;
 
     /// Whether its rows depend on which publishes share a cycle. It is then given one at a time, so
     /// that neither load nor a restart changes them.

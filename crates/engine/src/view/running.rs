@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering;
 use foldhash::HashMap;
 use tabletide_model::{Nanos, Offset, Position, Result, TableId, ensure, error};
 
-use super::checkpoint::SavedView;
+use super::checkpoint::{SavedView, State};
+use super::create::Read;
 use super::inlet::Inlet;
 use super::{Derived, Machine};
 use crate::engine::Shared;
@@ -32,12 +33,13 @@ impl Running {
         shared: &Shared,
         table: &Arc<Table>,
         mut machine: Box<dyn Machine>,
+        read: Vec<Read>,
         saved: Option<SavedView>,
     ) -> Result<Self> {
         let how = &table.derived.as_ref().expect("it is a view").how;
         let mut inlets = Vec::new();
-        for (nth, state) in how.sources.iter().enumerate() {
-            let (source, subject) = (shared.catalog.beside(table, &state.subject)?, &state.subject);
+        for (nth, (state, read)) in how.sources.iter().zip(read).enumerate() {
+            let (source, subject) = (read.table, &state.subject);
             let from =
                 saved.as_ref().and_then(|saved| saved.positions.get(nth)).map(|saved| saved.1);
             let root = source.root();
@@ -45,7 +47,7 @@ impl Running {
             ensure!(same, Damaged, "{subject} has lost rows; drop the view and create it again");
             let has_first = root.durable && root.retained.lock().floor() <= state.start;
             let next = from.map(|from| from.offset).or(has_first.then_some(state.start));
-            let inlet = Inlet::open(&source, state.width, next)?;
+            let inlet = Inlet::open(&source, read.picks, next)?;
             ensure!(
                 next.is_some() || !(how.lasts && root.durable),
                 Damaged,
@@ -55,8 +57,9 @@ impl Running {
             inlets.push(inlet);
         }
         if let Some(saved) = saved {
-            let state = saved.state?;
-            table.feed(guarded(|| machine.load(&state))?, shared.clock.now())?;
+            let State { machine: state, rows } = saved.state?;
+            guarded(|| machine.load(&state))?;
+            guarded(|| table.load_rows(&rows, shared.clock.now()))?;
         }
         let running = Self { table: table.clone(), machine, inlets, started: false };
         *running.derived().progress.lock() =
@@ -96,6 +99,7 @@ impl Running {
             {
                 let change = guarded(|| self.machine.step(inputs))?;
                 self.table.feed(vec![change], now)?;
+                self.machine.check_size(self.derived().held().map_or(0, |held| held.1 as usize))?;
                 self.derived().late_rows.store(self.machine.late_rows(), Ordering::Relaxed);
             }
             if next.is_none() {
@@ -122,8 +126,9 @@ impl Running {
         let position = |inlet: &Inlet| {
             (inlet.root().id, Position { identity: inlet.root().identity, offset: inlet.next })
         };
-        let (positions, state) =
-            (self.inlets.iter().map(position).collect(), guarded(|| self.machine.save())?);
+        let positions = self.inlets.iter().map(position).collect();
+        let machine = guarded(|| self.machine.save())?.into();
+        let state = State { machine, rows: self.table.save_rows().into() };
         Ok(SavedView { view: self.table.id, positions, state: Ok(state) })
     }
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tabletide_model::{Change, Definition, Error, Result, Shape, Storage, Subject, ensure, error};
+use tabletide_model::{
+    Batch, Change, Definition, Error, Result, Shape, Storage, Subject, ensure, error,
+};
 
 use super::Derivation;
 use crate::catalog::TableState;
@@ -14,6 +16,16 @@ use crate::{Right, Session};
 pub struct Share {
     session: Session,
     table: Arc<Table>,
+}
+
+/// A [`Change`] as it came from the client.
+pub struct Part {
+    /// The ids of the rows that leave.
+    pub removed: Vec<u64>,
+    /// The id of each row, if the table's rows have them.
+    pub ids: Vec<u64>,
+    /// The rows, which have yet to be checked.
+    pub batch: Batch,
 }
 
 impl Session {
@@ -47,14 +59,20 @@ impl Session {
 
 impl Share {
     /// Takes in one cycle, which may have come in several parts.
-    pub fn cycle(&self, changes: Vec<Change>) -> Result<()> {
+    pub fn cycle(&self, parts: Vec<Part>) -> Result<()> {
         self.session.check(Right::Publish, &self.table.subject).inspect_err(|e| self.fail(e))?;
-        let has_ids = self.table.has_ids();
-        let is_whole = |change: &Change| !has_ids || change.ids.len() == change.rows.num_rows();
-        ensure!(changes.iter().all(is_whole), Invalid, "each row of a changing table needs an id");
-        self.table
-            .feed(changes, self.session.shared.clock.now())
-            .inspect_err(|error| self.fail(error))
+        let (table, now) = (&self.table, self.session.shared.clock.now());
+        let schema = &table.definition().schema;
+        let change = |Part { removed, ids, batch }| {
+            ensure!(ids.len() == batch.rows(), Invalid, "each row of a changing table needs an id");
+            batch.check(schema)?;
+            Ok(Change { removed, ids, rows: batch.to_arrow(schema)? })
+        };
+        let fed = match table.has_ids() {
+            true => table.feed(parts.into_iter().map(change).collect::<Result<_>>()?, now),
+            false => table.feed_packed(&Vec::from_iter(parts.into_iter().map(|p| p.batch)), now),
+        };
+        fed.inspect_err(|error| self.fail(error))
     }
 
     /// Tells subscribers, present and future, that it has failed.

@@ -1,24 +1,47 @@
 //! Gives each distinct key a small number, its group.
 
-use std::sync::Arc;
+use std::hash::BuildHasher;
 
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::float_semantics::normalize_floats;
-use serde::{Deserialize, Serialize};
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use serde::{Deserialize, Serialize, Serializer};
+use smallvec::SmallVec;
 use tabletide_model::Result;
 use tabletide_model::batch::CodeCache;
 
 use super::rank::Ranks;
-use crate::Map;
 use crate::rows::{Joiner, Rows};
+
+/// Most keys are short, and then take no memory of their own.
+#[derive(Deserialize)]
+#[serde(from = "&[u8]")]
+struct Key(SmallVec<[u8; 16]>);
+
+impl From<&[u8]> for Key {
+    fn from(bytes: &[u8]) -> Self {
+        Self(SmallVec::from_slice(bytes))
+    }
+}
+
+impl Serialize for Key {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(&self.0)
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Keys {
-    groups: Map<Arc<[u8]>, u32>,
-    keys: Vec<Option<Arc<[u8]>>>,
+    keys: Vec<Option<Key>>,
     free: Vec<u32>,
     key_bytes: usize,
+    /// Each group with its key's hash, so that growing reads no key. It is made anew after a load.
+    #[serde(skip)]
+    groups: HashTable<(u32, u32)>,
+    #[serde(skip)]
+    hasher: RandomState,
     /// When the key is one symbol, a row's group follows from its code alone.
     #[serde(skip)]
     cache: CodeCache,
@@ -34,7 +57,7 @@ impl Keys {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.key_bytes + 72 * self.keys.len()
+        self.key_bytes + 48 * self.keys.len()
     }
 
     /// Adds each row's group to `out`, and returns the first row of each group that is new.
@@ -52,11 +75,18 @@ impl Keys {
         };
         let (ranks, mut key, mut new) = (Ranks::of_all(&columns)?, Vec::new(), Vec::new());
         let mut cache = std::mem::take(&mut self.cache);
+        self.index();
         let mut find = |row: usize| {
             ranks.write(row, &mut key);
-            self.groups.get(&key[..]).copied().unwrap_or_else(|| {
+            let hash = self.hash(&key);
+            let is_it = |&(its, group): &(u32, u32)| {
+                its == hash
+                    && self.keys[group as usize].as_ref().is_some_and(|its| its.0[..] == key)
+            };
+            let known = self.groups.find(spread(hash), is_it).map(|found| found.1);
+            known.unwrap_or_else(|| {
                 new.push(row as u32);
-                self.insert(&key)
+                self.insert(&key, hash)
             })
         };
         match &columns[..] {
@@ -68,22 +98,46 @@ impl Keys {
         Ok(new)
     }
 
-    fn insert(&mut self, key: &[u8]) -> u32 {
+    fn hash(&self, key: &[u8]) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
+    fn index(&mut self) {
+        if self.groups.len() + self.free.len() < self.keys.len() {
+            for group in 0..self.keys.len() {
+                let hash = self.keys[group].as_ref().map(|key| self.hash(&key.0));
+                hash.inspect(|&hash| self.list(hash, group as u32));
+            }
+        }
+    }
+
+    fn list(&mut self, hash: u32, group: u32) {
+        self.groups.insert_unique(spread(hash), (hash, group), |other| spread(other.0));
+    }
+
+    fn insert(&mut self, key: &[u8], hash: u32) -> u32 {
         let group = self.free.pop().unwrap_or(self.keys.len() as u32);
         super::grow(&mut self.keys, group as usize + 1);
-        let key = self.keys[group as usize].insert(key.into());
+        self.keys[group as usize] = Some(key.into());
         self.key_bytes += key.len();
-        self.groups.insert(key.clone(), group);
+        self.list(hash, group);
         group
     }
 
     /// Lets another key have the group. Doing so twice does no harm.
     pub(super) fn free(&mut self, group: u32) {
-        if let Some(key) = self.keys[group as usize].take() {
-            self.groups.remove(&key);
+        self.index();
+        if let Some(Key(key)) = self.keys[group as usize].take() {
+            let listed = self.groups.find_entry(spread(self.hash(&key)), |it| it.1 == group);
+            listed.into_iter().for_each(|entry| _ = entry.remove());
             self.key_bytes -= key.len();
             self.free.push(group);
             self.cache.clear();
         }
     }
+}
+
+/// The table takes its bits from both ends.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
 }

@@ -20,6 +20,19 @@ pub(super) struct Scan {
 }
 
 impl Scan {
+    /// The columns that any scan of a source reads. Each then counts its own among only those.
+    pub(super) fn share_columns(scans: &mut [Self], source: usize) -> Vec<usize> {
+        let own = scans.iter().filter(|scan| scan.source == source);
+        let mut all: Vec<_> = own.flat_map(|scan| scan.columns.iter().copied()).collect();
+        all.sort_unstable();
+        all.dedup();
+        let own = scans.iter_mut().filter(|scan| scan.source == source);
+        for column in own.flat_map(|scan| &mut scan.columns) {
+            *column = all.partition_point(|other| other < column);
+        }
+        all
+    }
+
     pub(super) fn new(source: usize, columns: Vec<usize>, leaf: &Plan) -> Self {
         Self { source, columns, inlet: Inlet::new(leaf.schema.clone(), leaf.shape, CHUNK_ROWS) }
     }
@@ -29,8 +42,6 @@ pub(super) struct Running {
     plan: Plan,
     scans: Vec<Scan>,
     schema: SchemaRef,
-    /// The view's rows. It stays empty if they blink.
-    rows: RowStore,
     number: Number,
     /// The state that it began with, and its columns. Only a plan that has the same can load its state.
     outline: Vec<u8>,
@@ -46,14 +57,12 @@ impl Running {
         schema: SchemaRef,
         memory_bytes: usize,
     ) -> Result<Self> {
-        let (rows, number, mut outline) =
-            (RowStore::new(schema.clone()), Number::default(), Vec::new());
+        let (number, mut outline) = (Number::default(), Vec::new());
         Schema::from_arrow(&schema)?.to_string().save(&mut outline)?;
         let mut running = Self {
             plan,
             scans,
             schema,
-            rows,
             number,
             outline: Vec::new(),
             memory_bytes,
@@ -68,22 +77,7 @@ impl Running {
         let mut stores = self.scans.iter_mut().filter_map(|scan| scan.inlet.current.as_mut());
         stores.try_for_each(|store| visit(&mut store.rows))?;
         self.plan.operators(&mut |operator| visit(operator))?;
-        visit(&mut self.number)?;
-        visit(&mut self.rows.rows)
-    }
-
-    fn check_size(&self) -> Result<()> {
-        let stores = self.scans.iter().filter_map(|scan| scan.inlet.current.as_ref());
-        let stored: usize = stores.chain([&self.rows]).map(RowStore::bytes).sum();
-        ensure!(
-            stored + self.plan.sum(|operator| operator.bytes() as u64) as usize
-                <= self.memory_bytes,
-            Limit,
-            "the view needs more than {} MiB; select fewer keys, rows or columns, or give its join \
-             a horizon, as in WITH (horizon = '10m')",
-            self.memory_bytes >> 20
-        );
-        Ok(())
+        visit(&mut self.number)
     }
 }
 
@@ -105,11 +99,7 @@ impl Machine for Running {
         if self.plan.shape != Shape::Changing {
             self.number.number(&mut delta.added);
         }
-        let change = delta.change(&self.schema)?;
-        if self.plan.shape != Shape::Blink {
-            self.rows.apply(&change)?;
-        }
-        self.check_size().map(|()| change)
+        delta.change(&self.schema)
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
@@ -118,7 +108,7 @@ impl Machine for Running {
         self.parts(|part| part.save(&mut saved)).map(|()| saved)
     }
 
-    fn load(&mut self, mut saved: &[u8]) -> Result<Vec<Change>> {
+    fn load(&mut self, mut saved: &[u8]) -> Result<()> {
         let mut head = (0, Vec::new());
         head.load(&mut saved)?;
         ensure!(
@@ -126,9 +116,21 @@ impl Machine for Running {
             Damaged,
             "the checkpoint is of another view or another version; drop the view and make it again"
         );
-        self.parts(|part| part.load(&mut saved))?;
-        let all = self.rows.all()?.into_iter();
-        Ok(all.map(|(ids, rows)| Change { removed: Vec::new(), ids, rows }).collect())
+        self.parts(|part| part.load(&mut saved))
+    }
+
+    fn check_size(&self, row_bytes: usize) -> Result<()> {
+        let stores = self.scans.iter().filter_map(|scan| scan.inlet.current.as_ref());
+        let stored = row_bytes + stores.map(RowStore::bytes).sum::<usize>();
+        ensure!(
+            stored + self.plan.sum(|operator| operator.bytes() as u64) as usize
+                <= self.memory_bytes,
+            Limit,
+            "the view needs more than {} MiB; select fewer keys, rows or columns, or give its join \
+             a horizon, as in WITH (horizon = '10m')",
+            self.memory_bytes >> 20
+        );
+        Ok(())
     }
 
     fn counts_cycles(&self) -> bool {

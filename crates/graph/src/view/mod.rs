@@ -51,7 +51,10 @@ impl Planner for Views {
         let has_horizon = options.horizon.is_some() || options.horizon_rows.is_some();
         let mut lowering = Lowering::new(&sources, options);
         let plan = lowering.lower(&select.plan)?;
-        let scans = lowering.finish()?;
+        let mut scans = lowering.finish()?;
+        let read =
+            |(nth, source): (usize, Source)| (source.subject, Scan::share_columns(&mut scans, nth));
+        let sources: Vec<_> = sources.into_iter().enumerate().map(read).collect();
 
         let schema = plan.named(select.plan.schema().fields().iter().map(|field| field.name()))?;
         let plan = plan.cast(types(schema.arrow()))?;
@@ -67,7 +70,6 @@ impl Planner for Views {
                 Work::Machine(shape, Box::new(running))
             }
         };
-        let sources = sources.into_iter().map(|source| source.subject).collect();
         Ok(Planned { sources, schema, key, work })
     }
 }

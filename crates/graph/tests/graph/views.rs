@@ -25,7 +25,7 @@ struct Driven {
     make: Box<dyn Fn() -> Planned>,
     machine: Box<dyn Machine>,
     shape: Shape,
-    sources: Vec<Subject>,
+    sources: Vec<(Subject, Vec<usize>)>,
     rows: RowStore,
 }
 
@@ -44,8 +44,11 @@ impl Driven {
 
     fn step(&mut self, inputs: [Input; 2]) -> Change {
         let mut inputs = inputs.map(Some);
-        let input =
-            |subject: &Subject| inputs[usize::from(subject.as_str() == "/u")].take().unwrap();
+        let input = |(subject, columns): &(Subject, Vec<usize>)| {
+            let mut input = inputs[usize::from(subject.as_str() == "/u")].take().unwrap();
+            input.changes.iter_mut().for_each(|c| c.rows = c.rows.project(columns).unwrap());
+            input
+        };
         let change = self.machine.step(self.sources.iter().map(input).collect()).unwrap();
         assert!(
             change.removed.iter().all(|id| self.rows.contains(*id) && !change.ids.contains(id))
@@ -56,11 +59,13 @@ impl Driven {
 
     fn restart(&mut self) {
         let saved = self.machine.save().unwrap();
+        self.start_from(&saved);
+    }
+
+    fn start_from(&mut self, saved: &[u8]) {
         let Work::Machine(_, machine) = (self.make)().work else { unreachable!() };
         self.machine = machine;
-        let loaded = self.machine.load(&saved).unwrap();
-        let loaded: Vec<_> = loaded.into_iter().map(|change| change.rows).collect();
-        assert_eq!(lines(&loaded), if self.shape == Shape::Blink { vec![] } else { self.lines() });
+        self.machine.load(saved).unwrap();
     }
 
     fn lines(&self) -> Vec<String> {
@@ -238,12 +243,13 @@ fn as_of_joins() {
 #[test]
 fn filters_and_projections_keep_their_rows_places() {
     let select = "select upper(k) as big, v + 1 as w, l from (select * from t where v > 0) where b";
-    let Work::Map(map) = plan(&format!("as {select}")).unwrap().work else {
+    let Planned { sources, work: Work::Map(map), .. } = plan(&format!("as {select}")).unwrap()
+    else {
         panic!("it keeps state")
     };
     let mut feed = Feed::new(1);
     for batch in (0..10).map(|_| feed.batch()) {
-        let (found, positions) = map.apply(&batch).unwrap();
+        let (found, positions) = map.apply(&batch.project(&sources[0].1).unwrap()).unwrap();
         assert_eq!(lines(&[found]), lines(&query(select, &[("t", std::slice::from_ref(&batch))])));
         let sql = "select n - (select min(n) from t) from t where v > 0 and b";
         assert_eq!(
@@ -252,6 +258,18 @@ fn filters_and_projections_keep_their_rows_places() {
         );
     }
     check_shapes([Shape::Changing; 2], "", select);
+}
+
+#[test]
+fn a_view_reads_only_the_columns_that_it_uses() {
+    let read = |select: &str| {
+        let sources =
+            plan_with(Views::default(), select, TIMED, [Shape::Append; 2]).unwrap().sources;
+        Vec::from_iter(sources.into_iter().map(|(_, columns)| columns))
+    };
+    assert_eq!(read("as select count(*) from t"), [[0; 0]]);
+    assert_eq!(read("as select v from t where v > 0"), [[2]]);
+    assert_eq!(read("as select a.v from t a join t b on a.k = b.k"), [[0, 2]]);
 }
 
 #[test]
@@ -321,11 +339,18 @@ fn a_lookup_revises_only_its_newest_rows() {
 
 #[test]
 fn state_is_bounded() {
-    let text = "as select n, count(*) from t group by n";
-    let planned = plan_with(Views { memory_bytes: 1 << 16 }, text, COLUMNS, [Shape::Append; 2]);
-    let Work::Machine(_, mut machine) = planned.unwrap().work else { panic!("it has no state") };
+    let (text, views) =
+        ("as select n, count(*) from t group by n", Views { memory_bytes: 1 << 16 });
+    let mut view = Driven::new(text, COLUMNS, [Shape::Append; 2]);
+    view.make = Box::new(move || plan_with(views, text, COLUMNS, [Shape::Append; 2]).unwrap());
+    view.restart();
+    assert!(view.machine.check_size(0).is_ok() && view.machine.check_size(1 << 17).is_err());
     let mut feed = Feed::new(0);
-    let error = (0..1000).find_map(|_| machine.step(vec![appending(feed.cycle())]).err()).unwrap();
+    let grow = |_| {
+        view.step([appending(feed.cycle()), appending(vec![])]);
+        view.machine.check_size(0).err()
+    };
+    let error = (0..1000).find_map(grow).unwrap();
     assert_eq!(error.code(), Code::Limit);
 }
 
@@ -337,8 +362,8 @@ fn a_checkpoint_of_the_first_version_is_read() {
                 from t asof join u match_condition (t.ts >= u.ts) using (k) group by t.k union all \
                 (select k, count(*), sum(v * 0.5), sum(v), last_value(v order by ts) from u group by k limit 5)";
     let mut view = Driven::new(text, TIMED, [Shape::Append; 2]);
-    let loaded = view.machine.load(include_bytes!("checkpoint-1")).unwrap();
-    loaded.iter().for_each(|change| view.rows.apply(change).unwrap());
+    view.feed(TIMED, ["a 1 1, a 9 2, b 2 3", "a 0 10, b 2 20"]);
+    view.start_from(include_bytes!("checkpoint-1"));
     view.feed(TIMED, ["b 3 5", "a 5 30"]);
     let wanted = ["a 2 20 0.5 30", "a 2 20 40 30", "b 1 10 20 20", "b 2 20 2 20"];
     assert_eq!(sorted(view.lines()), wanted);

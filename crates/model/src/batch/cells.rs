@@ -78,3 +78,15 @@ pub fn column_bytes(column: &dyn Array) -> usize {
         None => column.to_data().get_slice_memory_size().unwrap_or(0),
     }
 }
+
+/// As `map` and `collect`, whose loop would lie outside the caller and so lack its wider instructions.
+#[inline(always)]
+pub(super) fn mapped<F: Copy, T>(from: &[F], each: impl Fn(F) -> T) -> Vec<T> {
+    let mut all = Vec::with_capacity(from.len());
+    for (room, &from) in all.spare_capacity_mut().iter_mut().zip(from) {
+        room.write(each(from));
+    }
+    // SAFETY: one value has been written for each that was given.
+    unsafe { all.set_len(from.len()) };
+    all
+}

@@ -5,7 +5,9 @@ use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
+use multiversion::multiversion;
 
+use super::cells::mapped;
 use super::growing::GrowingText;
 use crate::{Result, ensure, with_codes};
 
@@ -69,12 +71,19 @@ impl Dictionaries {
     /// Joins the codes of the `nth` symbol column to their text.
     pub fn attach(&self, nth: usize, codes: &ArrayRef) -> Result<ArrayRef> {
         let values = self.shared(nth).clone();
-        let (keys, greatest): (Vec<i32>, usize) = with_codes!(codes, |codes| (
-            codes.iter().map(|&code| code as i32).collect(),
-            codes.iter().fold(0, |greatest, &code| code.max(greatest)) as usize
-        ));
+        let (keys, greatest) = with_codes!(codes, |codes| keys(codes));
         attached(Int32Array::new(keys.into(), codes.nulls().cloned()), greatest, values)
     }
+}
+
+/// Codes as Arrow's keys, and the greatest.
+#[multiversion(targets("x86_64+avx2"))]
+fn keys<T: Copy + Default + Ord + Into<u32>>(codes: &[T]) -> (Vec<i32>, usize) {
+    let mut greatest = T::default();
+    for &code in codes {
+        greatest = greatest.max(code);
+    }
+    (mapped(codes, |code| code.into() as i32), greatest.into() as usize)
 }
 
 /// Codes with their text. `greatest` is the greatest code, read as unsigned.

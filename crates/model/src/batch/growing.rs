@@ -16,13 +16,22 @@ pub(super) struct GrowingText {
 
 impl Default for GrowingText {
     fn default() -> Self {
-        let mut offsets = Growing::with_capacity(64);
-        offsets.extend(&0_i32.to_le_bytes());
-        Self { offsets, text: Growing::with_capacity(64) }
+        Self::with_capacity(16, 64)
     }
 }
 
 impl GrowingText {
+    fn with_capacity(count: usize, bytes: usize) -> Self {
+        let mut offsets = Growing::with_capacity(4 * count + 4);
+        offsets.extend(&0_i32.to_le_bytes());
+        Self { offsets, text: Growing::with_capacity(bytes) }
+    }
+
+    /// An empty one with room for as much again.
+    pub(super) fn another(&self) -> Self {
+        Self::with_capacity(self.len(), self.text.len)
+    }
+
     pub(super) fn len(&self) -> usize {
         self.offsets.len / 4 - 1
     }
@@ -31,12 +40,30 @@ impl GrowingText {
         self.offsets.len - 4 + self.text.len
     }
 
+    #[inline]
     pub(super) fn push(&mut self, value: &str) {
         let end = i32::try_from(self.text.len + value.len()).expect("dictionaries are bounded");
         self.text.extend(value.as_bytes());
         self.offsets.extend(&end.to_le_bytes());
     }
 
+    /// Adds strings of these lengths from the start of `text`, and returns the rest of it.
+    pub(super) fn extend<'a>(&mut self, lengths: &[u32], text: &'a str) -> Option<&'a str> {
+        let (before, mut used, mut whole) = (self.text.len, 0_usize, true);
+        let end = |&length: &u32| {
+            used = used.saturating_add(length as usize);
+            whole &= text.is_char_boundary(used);
+            (before.wrapping_add(used) as i32).to_le_bytes()
+        };
+        let ends: Vec<_> = lengths.iter().map(end).collect();
+        let fits = whole && i32::try_from(before + used).is_ok();
+        let (new, rest) = fits.then(|| text.split_at(used))?;
+        self.text.extend(new.as_bytes());
+        self.offsets.extend(ends.as_flattened());
+        Some(rest)
+    }
+
+    #[inline]
     pub(super) fn get(&self, index: usize) -> &[u8] {
         let offsets = self.offsets.filled().as_chunks().0;
         let offset = |index: usize| u32::from_le_bytes(offsets[index]) as usize;
@@ -44,7 +71,7 @@ impl GrowingText {
     }
 
     pub(super) fn snapshot(&self) -> StringArray {
-        // SAFETY: `push` adds only whole strings, each with its end, after a first offset of zero.
+        // SAFETY: only whole strings are added, each with its end, after a first offset of zero.
         unsafe {
             let offsets = OffsetBuffer::new_unchecked(self.offsets.snapshot().into());
             StringArray::new_unchecked(offsets, self.text.snapshot(), None)
@@ -88,11 +115,17 @@ impl Growing {
         unsafe { std::slice::from_raw_parts(self.start().as_ptr(), self.len) }
     }
 
+    #[cold]
+    fn grow(&mut self, more: usize) {
+        let mut larger = Self::with_capacity((self.len + more).max(2 * self.len + 64));
+        larger.extend(self.filled());
+        *self = larger;
+    }
+
+    #[inline]
     fn extend(&mut self, bytes: &[u8]) {
         if self.len + bytes.len() > self.block.0.len() * 8 {
-            let mut larger = Self::with_capacity(2 * (self.len + bytes.len()));
-            larger.extend(self.filled());
-            *self = larger;
+            self.grow(bytes.len());
         }
         // SAFETY: there is room, and no snapshot or slice reaches beyond `len`.
         unsafe {

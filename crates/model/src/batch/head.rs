@@ -58,9 +58,11 @@ impl Encoder {
             let new = *sent..dictionary.len();
             *sent += new.len();
             head.counts.push(new.len() as u32);
-            for symbol in new.map(|code| dictionary.value(code)) {
-                head.lengths.push(symbol.len() as u32);
-                head.text.push_str(symbol);
+            if !new.is_empty() {
+                let ends = &dictionary.value_offsets()[new.start..];
+                head.lengths.extend(ends.iter().zip(&ends[1..]).map(|(a, b)| (b - a) as u32));
+                let text = &dictionary.value_data()[ends[0] as usize..ends[new.len()] as usize];
+                head.text.push_str(str::from_utf8(text).expect("they are whole strings"));
             }
         }
         head
@@ -86,7 +88,10 @@ impl Decoder {
         if head.adds_symbols() {
             self.add(head)?;
         }
-        Ok(Batch::new(rows, width, body, self.dictionaries.clone()))
+        let (batch, most) =
+            (Batch::new(rows, width, body, self.dictionaries.clone()), limits::FRAME_BYTES);
+        ensure!(batch.row_bytes() <= most, Limit, "a batch's rows may take at most {most} bytes");
+        Ok(batch)
     }
 
     fn add(&mut self, Head { counts, lengths, text, .. }: &Head) -> Result<()> {
@@ -96,14 +101,10 @@ impl Decoder {
         let fits = held + text.len() + 4 * lengths.len() <= most;
         ensure!(fits, Limit, "dictionaries may have at most {most} bytes");
         self.texts.resize_with(self.texts.len().max(counts.len()), GrowingText::default);
-        let (mut lengths, mut rest) = (lengths.iter(), text.as_str());
+        let (mut lengths, mut rest) = (&lengths[..], text.as_str());
         for (dictionary, &count) in self.texts.iter_mut().zip(counts) {
-            for _ in 0..count {
-                let symbol;
-                (symbol, rest) = (lengths.next().and_then(|&n| rest.split_at_checked(n as usize)))
-                    .ok_or_else(|| error!(Protocol, "a batch's symbols are malformed"))?;
-                dictionary.push(symbol);
-            }
+            rest = (lengths.split_off(..count as usize).and_then(|n| dictionary.extend(n, rest)))
+                .ok_or_else(|| error!(Protocol, "a batch's symbols are malformed"))?;
         }
         self.dictionaries = self.dictionaries.grown(self.texts.iter());
         Ok(())

@@ -6,6 +6,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use super::growing::GrowingText;
+use crate::Result;
 
 #[derive(Default)]
 pub(super) struct Interner {
@@ -21,15 +22,34 @@ const LONG: u64 = 1 << 63;
 impl Interner {
     #[inline]
     pub(super) fn code(&mut self, symbol: &str) -> u32 {
+        self.find(symbol).unwrap_or_else(|key| self.insert(key, symbol))
+    }
+
+    /// As [`code`](Self::code), but a new symbol must first pass `check`.
+    #[inline]
+    pub(super) fn checked_code(
+        &mut self,
+        symbol: &str,
+        check: impl FnOnce() -> Result<()>,
+    ) -> Result<u32> {
+        self.find(symbol).or_else(|key| check().map(|()| self.insert(key, symbol)))
+    }
+
+    /// The symbol's code, or else its key.
+    #[inline(always)]
+    fn find(&self, symbol: &str) -> Result<u32, u64> {
         let bytes = symbol.as_bytes();
         let key = short_key(bytes).unwrap_or_else(|| self.hasher.hash_one(bytes) | LONG);
         let same = |entry: &(u64, u32)| {
             entry.0 == key && (key < LONG || self.text.get(entry.1 as usize) == bytes)
         };
-        match self.codes.find(self.hasher.hash_one(key), same) {
-            Some(entry) => entry.1,
-            None => self.insert(key, symbol),
-        }
+        self.codes.find(self.hasher.hash_one(key), same).map(|entry| entry.1).ok_or(key)
+    }
+
+    /// Forgets every symbol, and keeps the room.
+    pub(super) fn clear(&mut self) {
+        self.text = self.text.another();
+        self.codes.clear();
     }
 
     #[inline(never)]

@@ -108,9 +108,14 @@ impl Batch {
         &self.body
     }
 
-    /// The memory that it has taken: its body, and the symbols that were new when it was packed.
+    /// The size of its rows, which does not depend on how well their numbers narrow.
+    pub fn row_bytes(&self) -> usize {
+        self.body.len() + body::saved_bytes(self)
+    }
+
+    /// The memory that it stands for: its rows, and the symbols that were new when it was packed.
     pub fn bytes(&self) -> usize {
-        self.body.len() + self.symbol_bytes
+        self.row_bytes() + self.symbol_bytes
     }
 
     /// The text of its symbols.
@@ -126,7 +131,7 @@ impl Batch {
     }
 
     /// One array for each column of `schema`, with symbols as codes. It checks the body's
-    /// structure, and copies nothing that is aligned.
+    /// structure, and copies only what is narrow or not aligned.
     pub fn unpack(&self, schema: &Schema) -> Result<Vec<ArrayRef>> {
         let mut arrays = body::unpack(self, schema)?;
         arrays.extend(

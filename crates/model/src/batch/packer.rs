@@ -15,6 +15,10 @@ use crate::{Code, Result, Schema, ensure, limits};
 
 /// Dictionaries start again beyond this size, so that endless distinct symbols use bounded memory.
 const RESTART_BYTES: usize = 8 << 20;
+/// If symbols hardly repeated in all that, the next so many bytes of them are taken to be fleeting
+/// too. Their dictionaries start again while they still fit the processor's cache.
+const FLEETING_BYTES: usize = 32 * RESTART_BYTES;
+const FLEETING_RESTART_BYTES: usize = 256 << 10;
 
 /// Rows in each of the batches that a larger one is cut into.
 const PIECE_ROWS: usize = 1 << 16;
@@ -26,9 +30,22 @@ pub struct Packer {
     dictionaries: Arc<Dictionaries>,
     /// The size of `dictionaries`, which the interners are ahead of while a batch is being made.
     packed_bytes: usize,
+    /// How many rows have been packed with them.
+    rows: usize,
+    /// How many more bytes of symbols are taken to be fleeting.
+    fleeting: usize,
 }
 
 impl Packer {
+    /// Starts the dictionaries again.
+    pub fn restart(&mut self) {
+        let is_small = self.fleeting > 0 && self.packed_bytes < RESTART_BYTES / 4;
+        let mut interners = std::mem::take(&mut self.interners);
+        interners.retain(|_| is_small);
+        interners.iter_mut().for_each(Interner::clear);
+        *self = Self { interners, fleeting: self.fleeting, ..Self::default() };
+    }
+
     /// The size of the dictionaries.
     pub(super) fn dictionary_bytes(&self) -> usize {
         self.interners.iter().map(|interner| interner.text.bytes()).sum()
@@ -155,10 +172,14 @@ impl Packer {
         }
         let batch =
             Batch { symbol_bytes, ..Batch::new(rows, width, body, self.dictionaries.clone()) };
-        if after > RESTART_BYTES {
-            *self = Self::default();
+        (self.rows, self.fleeting) = (self.rows + rows, self.fleeting.saturating_sub(symbol_bytes));
+        if after > RESTART_BYTES && 5 * self.dictionaries.symbols() > 4 * self.rows {
+            self.fleeting = FLEETING_BYTES;
         }
-        check_size(rows, batch.body.len() + after - before).map(|()| batch)
+        if after > if self.fleeting > 0 { FLEETING_RESTART_BYTES } else { RESTART_BYTES } {
+            self.restart();
+        }
+        check_size(rows, batch.row_bytes() + after - before).map(|()| batch)
     }
 
     /// Adds a column of codes into `text` to the body, as this packer's own.

@@ -194,9 +194,35 @@ impl RowBuilder {
         if row.len() != self.columns.len() {
             return self.push_padded(row, packer);
         }
-        let mut bytes = 8 * row.len();
+        self.push_from((0, 0), row, packer)
+    }
+
+    /// Adds a whole row whose first cell, a symbol, is given apart. That must pass `check` if the
+    /// packer has yet to see it.
+    #[inline]
+    pub fn push_after(
+        &mut self,
+        (first, check): (&str, impl FnOnce() -> Result<()>),
+        rest: &[Value],
+        packer: &mut Packer,
+    ) -> Result<()> {
+        assert!(self.columns[0].kind == Kind::Symbol(0) && rest.len() + 1 == self.columns.len());
+        let code = packer.interner(0).checked_code(first, check)?;
+        self.columns[0].words.push(code.into());
+        self.push_from((1, 8 + first.len()), rest, packer)
+    }
+
+    /// Adds the rest of a row, of which so many cells and bytes have been added.
+    #[inline]
+    fn push_from(
+        &mut self,
+        (first, bytes): (usize, usize),
+        rest: &[Value],
+        packer: &mut Packer,
+    ) -> Result<()> {
+        let mut bytes = bytes + 8 * rest.len();
         // Matching by reference reads a value as its caller wrote it, which a copy would wait for.
-        for (position, value) in row.iter().enumerate() {
+        for (position, value) in (first..).zip(rest) {
             let cells = &mut self.columns[position];
             let word = match (value, &cells.kind) {
                 (&Value::Int(v), &Kind::Int(least, most)) if (least..=most).contains(&v) => {
@@ -368,6 +394,9 @@ impl Cells {
                     self.bytes.as_slice().into(),
                     nulls,
                 ));
+            }
+            Kind::Int(..) | Kind::Float64 => {
+                body.numbers(&self.words, (self.width, self.kind == Kind::Float64), nulls.as_ref())
             }
             _ => body.words(&self.words, self.width(packer), nulls.as_ref()),
         }

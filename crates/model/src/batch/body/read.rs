@@ -12,7 +12,7 @@ use arrow_buffer::{
 };
 use arrow_schema::{DataType, FieldRef};
 
-use super::HAS_NULLS;
+use super::{HAS_NULLS, narrow, step_bytes, width};
 use crate::{Batch, ColumnType, Error, Result, Schema, convert, error};
 
 /// A column of symbol codes.
@@ -40,6 +40,7 @@ impl Batch {
             let (start, rows) = (reader.at, self.rows);
             match (&column.column_type, field.data_type().primitive_width()) {
                 (ColumnType::Symbol, _) => {
+                    narrow_steps(field.data_type(), tag)?;
                     let (nulls, width) = (reader.nulls(tag, rows)?, code_width(tag));
                     let codes = Codes { bytes: reader.skip(rows * width)?, width, nulls };
                     symbols.push((position, start..reader.at, codes));
@@ -51,10 +52,7 @@ impl Batch {
                     )
                     .map_err(|error| error.within(format_args!("column {:?}", column.name)))?;
                 }
-                (_, Some(width)) => {
-                    reader.skip(if tag & HAS_NULLS == 0 { 0 } else { rows.div_ceil(8) })?;
-                    reader.skip(rows * width)?;
-                }
+                _ => reader.pass(field.data_type(), tag, rows)?,
             }
         }
         match reader.at == self.body.len() {
@@ -76,7 +74,17 @@ impl Batch {
 }
 
 fn code_width(tag: u8) -> usize {
-    if matches!(tag >> 1, 1 | 2) { usize::from(tag >> 1) } else { 4 }
+    if matches!(width(tag), 1 | 2) { width(tag) } else { 4 }
+}
+
+/// The bytes in each step of a narrow column.
+#[inline]
+fn narrow_steps(data_type: &DataType, tag: u8) -> Result<Option<usize>> {
+    let Some(step_bytes) = step_bytes(tag) else { return Ok(None) };
+    match data_type.primitive_width() == Some(width(tag)) && width(tag) > step_bytes.max(2) {
+        true => Ok(Some(step_bytes)),
+        false => Err(malformed("a column cannot be narrow")),
+    }
 }
 
 pub(crate) fn unpack(batch: &Batch, schema: &Schema) -> Result<Vec<ArrayRef>> {
@@ -158,6 +166,9 @@ impl<'a> Reader<'a> {
     fn pass(&mut self, data_type: &DataType, tag: u8, rows: usize) -> Result<()> {
         self.skip(if tag & HAS_NULLS == 0 { 0 } else { rows.div_ceil(8) })?;
         let length = match (data_type, data_type.primitive_width()) {
+            _ if let Some(step_bytes) = narrow_steps(data_type, tag)? => {
+                narrow::HEADER_BYTES + rows * step_bytes
+            }
             (_, Some(width)) => rows * width,
             (DataType::Dictionary(..), _) => rows * code_width(tag),
             (DataType::FixedSizeBinary(width), _) => rows * *width as usize,
@@ -165,21 +176,35 @@ impl<'a> Reader<'a> {
             _ => u32::from_le_bytes(self.skip(4 * (rows + 1))?.as_chunks().0[rows]) as usize,
         };
         let DataType::List(item) = data_type else { return self.skip(length).map(drop) };
-        let tag = self.skip(1)?[0];
+        let tag = self.items_tag()?;
         self.pass(item.data_type(), tag, length)
+    }
+
+    fn items_tag(&mut self) -> Result<u8> {
+        let tag = self.skip(1)?[0];
+        narrow_steps(&DataType::Null, tag).map(|_| tag)
     }
 
     fn primitive<T: ArrowPrimitiveType>(
         &mut self,
         data_type: &DataType,
-        rows: usize,
+        (rows, step_bytes): (usize, Option<usize>),
         nulls: Option<NullBuffer>,
     ) -> Result<ArrayRef> {
-        let array = PrimitiveArray::<T>::new(self.values(rows)?, nulls);
+        let values = match step_bytes {
+            Some(bytes) => {
+                let (header, steps) = (self.skip(narrow::HEADER_BYTES)?, self.skip(rows * bytes)?);
+                let widened = narrow::widen(data_type, header, steps, bytes);
+                widened.ok_or_else(|| malformed("a column cannot be widened"))?.into()
+            }
+            None => self.values(rows)?,
+        };
+        let array = PrimitiveArray::<T>::new(values, nulls);
         Ok(Arc::new(array.with_data_type(data_type.clone())))
     }
 
     fn array(&mut self, data_type: &DataType, tag: u8, rows: usize) -> Result<ArrayRef> {
+        let step_bytes = narrow_steps(data_type, tag)?;
         let data_type = match (data_type, code_width(tag)) {
             (DataType::Dictionary(..), 1) => &DataType::UInt8,
             (DataType::Dictionary(..), 2) => &DataType::UInt16,
@@ -189,7 +214,7 @@ impl<'a> Reader<'a> {
         let nulls = self.nulls(tag, rows)?;
         macro_rules! primitive {
             ($t:ty) => {
-                return self.primitive::<$t>(data_type, rows, nulls)
+                return self.primitive::<$t>(data_type, (rows, step_bytes), nulls)
             };
         }
         Ok(downcast_primitive! {
@@ -201,7 +226,7 @@ impl<'a> Reader<'a> {
             }
             DataType::List(item) => {
                 let (offsets, length) = self.offsets(rows)?;
-                let tag = self.skip(1)?[0];
+                let tag = self.items_tag()?;
                 let items = self.array(item.data_type(), tag, length)?;
                 let list = ListArray::try_new(item.clone(), offsets, items, nulls);
                 Arc::new(list.map_err(malformed)?)

@@ -6,7 +6,8 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, ToByteSlice};
 
-use super::HAS_NULLS;
+use super::narrow::{LEAST_ROWS, Numbers};
+use super::{HAS_NULLS, NARROW_SHIFT};
 use crate::batch::Cells;
 
 /// The room that a column takes, at most; that of a list is only a guess.
@@ -73,16 +74,29 @@ impl Writer {
     }
 
     pub(crate) fn array(&mut self, array: &dyn Array) {
-        let tag = self.values(array);
+        let tag = self.values(array, array.len() >= LEAST_ROWS);
         self.end_column(tag);
     }
 
-    fn values(&mut self, array: &dyn Array) -> u8 {
+    /// Adds the numbers if they narrow, and returns the bits of the tag that say so.
+    fn narrow(&mut self, numbers: Numbers) -> Option<u8> {
+        let step_bytes = numbers.narrow(&mut self.bytes)?;
+        self.pad();
+        Some((1 + step_bytes.ilog2() as u8) << NARROW_SHIFT)
+    }
+
+    fn values(&mut self, array: &dyn Array, may_narrow: bool) -> u8 {
         let cells = Cells::of(array);
         let width = if let Some(Cells::Fixed(_, width)) = cells { width } else { 0 };
         let tag = self.begin(array.nulls(), width);
         match (cells, array.as_list_opt::<i32>()) {
-            (Some(Cells::Fixed(bytes, _)), _) => self.put(bytes),
+            (Some(Cells::Fixed(bytes, _)), _) => {
+                let numbers = may_narrow.then(|| Numbers::of(array.data_type(), bytes)).flatten();
+                match numbers.and_then(|numbers| self.narrow(numbers)) {
+                    Some(narrow) => return tag | narrow,
+                    None => self.put(bytes),
+                }
+            }
             (Some(Cells::Varying(offsets, bytes)), _) => {
                 let used = self.offsets(offsets);
                 self.put(&bytes[used]);
@@ -90,7 +104,9 @@ impl Writer {
             (None, Some(list)) => {
                 let (used, place) = (self.offsets(list.value_offsets()), self.bytes.len());
                 self.put(&[0]);
-                self.bytes[place] = self.values(&list.values().slice(used.start, used.len()));
+                // Only the tags at the start tell how large a batch is when it is widened.
+                self.bytes[place] =
+                    self.values(&list.values().slice(used.start, used.len()), false);
             }
             (None, None) => self.bits(array.as_boolean().values()),
         }
@@ -108,6 +124,26 @@ impl Writer {
         }
         self.pad();
         first as usize..last as usize
+    }
+
+    /// As [`words`](Self::words), for the bits of integers or of 64-bit floats.
+    pub(crate) fn numbers(
+        &mut self,
+        words: &[u64],
+        (width, are_floats): (usize, bool),
+        nulls: Option<&NullBuffer>,
+    ) {
+        if words.len() >= LEAST_ROWS && width >= 4 {
+            let (before, integers) = (self.bytes.len(), bytemuck::cast_slice(words));
+            let tag = self.begin(nulls, width);
+            let numbers =
+                if are_floats { Numbers::Float(words) } else { Numbers::Long(integers, width) };
+            match self.narrow(numbers) {
+                Some(narrow) => return self.end_column(tag | narrow),
+                None => self.bytes.truncate(before),
+            }
+        }
+        self.words(words, width, nulls);
     }
 
     /// Adds a column of the low `width` bytes of each word.
