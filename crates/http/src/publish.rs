@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use arrow_array::RecordBatch;
 use arrow_cast::cast;
-use arrow_schema::FieldRef;
+use arrow_schema::{DataType, FieldRef};
 use arrow_select::concat::concat;
 use axum::body::Body;
 use axum::extract::Path;
@@ -192,9 +192,11 @@ impl Batches {
         if parts.is_empty() {
             return Ok(None);
         }
-        // Some parts may have their symbols as plain text.
+        // Parts may have their symbols as plain text. If all do, the packer takes that as it is.
         let column = |(nth, field): (usize, &FieldRef)| {
-            let pieces = parts.iter().map(|part| cast(part.column(nth), field.data_type()));
+            let is_text = parts.iter().all(|part| *part.column(nth).data_type() == DataType::Utf8);
+            let to = if is_text { &DataType::Utf8 } else { field.data_type() };
+            let pieces = parts.iter().map(|part| cast(part.column(nth), to));
             let pieces = pieces.collect::<Result<Vec<_>, _>>()?;
             concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)))
         };

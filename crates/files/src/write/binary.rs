@@ -14,6 +14,9 @@ use crate::stored;
 
 /// Encoded bytes in a Parquet row group, all of which are held in memory.
 const ROW_GROUP_BYTES: usize = 64 << 20;
+/// A column gives up its dictionary beyond this. Larger ones, in many columns, miss the cache.
+const DICTIONARY_BYTES: usize = 32 << 10;
+const SYMBOL_BYTES: usize = 1 << 20;
 
 // Both encoders write to a vector that is then emptied into the output, because their own errors
 // would hide a closed pipe.
@@ -54,9 +57,14 @@ pub(super) struct Parquet {
 impl Parquet {
     pub(super) fn new(schema: &Schema) -> Result<Self> {
         let schema = stored::labelled(schema, stored::in_parquet)?;
-        let properties = WriterProperties::builder()
+        let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
-            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
+            .set_max_row_group_bytes(Some(ROW_GROUP_BYTES))
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES);
+        for &position in schema.symbols() {
+            let path = vec![schema.columns()[position].name.clone()].into();
+            properties = properties.set_column_dictionary_page_size_limit(path, SYMBOL_BYTES);
+        }
         let writer =
             ArrowWriter::try_new(Vec::new(), schema.arrow().clone(), Some(properties.build()));
         Ok(Self {

@@ -7,7 +7,6 @@ use arrow_array::builder::{NullBufferBuilder, StringBuilder};
 use arrow_array::{ArrayRef, Int64Array, ListArray};
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::Field;
-use serde_json::value::RawValue;
 use tabletide_model::{ColumnType, Error, Result, convert, error};
 
 use super::cells::{Cells, Span};
@@ -105,19 +104,29 @@ impl ColumnReader<'_> {
                 strict.append_null();
                 continue;
             };
-            spelled.clear();
             let is_json_number = cells.json && !span.is_quoted();
             let style = match self.reading.style {
                 Some(Style::Mark(_)) if is_json_number => Some(Style::POINT),
                 style => style,
             };
+            let is_known = self.reading.is_settled || evidence.is_proved || is_json_number;
+            let is_given = self.reading.origin == Origin::Given;
+            if is_known
+                && is_given
+                && style == Some(Style::POINT)
+                && numbers::is_plain(text.as_bytes())
+            {
+                strict.append_value(text);
+                continue;
+            }
+            spelled.clear();
             let respelled = self.respell(text, style, &mut spelled);
             if let Err(why) = respelled.and_then(|()| self.vet(cells, span, &spelled)) {
                 // An earlier cell may be wrong too, in a way that only conversion shows.
                 self.typed(&(Arc::new(strict.finish()) as ArrayRef))?;
                 return Err(self.refuse(cells, row, why));
             }
-            if !(self.reading.is_settled || evidence.is_proved || is_json_number) {
+            if !is_known {
                 self.weigh(text, &spelled, row, &mut rival, evidence);
             }
             strict.append_value(&spelled);
@@ -233,10 +242,8 @@ impl ColumnReader<'_> {
             let list = cells.value(span);
             let is_text =
                 self.reading.origin == Origin::Guessed && span.is_quoted() && list.is_some();
-            let items = serde_json::from_str::<Vec<&RawValue>>(list.unwrap_or("[]")).ok();
-            let malformed = || self.refuse(cells, row, "write a list as a JSON array");
-            for value in items.filter(|_| !is_text).ok_or_else(malformed)? {
-                spans.push(json::span("", value, &mut text).map_err(|_| malformed())?);
+            if is_text || json::items(list.unwrap_or("[]"), &mut text, &mut spans).is_none() {
+                return Err(self.refuse(cells, row, "write a list as a JSON array"));
             }
             nulls.append(list.is_some());
             offsets.push(spans.len() as i32);

@@ -10,6 +10,7 @@ use tabletide_model::{Error, Result, ensure, error, limits};
 
 use super::cells::{BadRow, Grid, Span};
 use super::chunks::line_end;
+use super::numbers;
 use crate::escape::quoted;
 
 #[derive(serde::Deserialize)]
@@ -102,8 +103,29 @@ fn parse<'a>(line: &'a str, members: &mut Vec<(Key<'a>, &'a RawValue)>) -> serde
     parser.end()
 }
 
+/// Adds a cell for each item of an array, whose text it adds to `text`.
+pub(super) fn items(array: &str, text: &mut String, spans: &mut Vec<Span>) -> Option<()> {
+    // Most are plain numbers, which need no parser.
+    let inner = array.strip_prefix('[')?.strip_suffix(']').unwrap_or_default();
+    let (before, mut start) = (spans.len(), text.len());
+    let mut add = |item: &[u8]| {
+        spans.push(Span::new(start, start + item.len(), false));
+        start += item.len() + 1;
+        numbers::is_plain(item)
+    };
+    if inner.as_bytes().split(|&byte| byte == b',').all(&mut add) {
+        text.push_str(inner);
+        return Some(());
+    }
+    spans.truncate(before);
+    for value in serde_json::from_str::<Vec<&RawValue>>(array).ok()? {
+        spans.push(span("", value, text).ok()?);
+    }
+    Some(())
+}
+
 /// The cell for a value, which lies in `text` if it can and otherwise in `unescaped`.
-pub(super) fn span(text: &str, value: &RawValue, unescaped: &mut String) -> Result<Span> {
+fn span(text: &str, value: &RawValue, unescaped: &mut String) -> Result<Span> {
     let raw = value.get();
     let is_string = raw.starts_with('"');
     let content: Cow<str> = match raw {

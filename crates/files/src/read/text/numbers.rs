@@ -55,6 +55,19 @@ fn ungroup(whole: &str, separator: char, out: &mut String) -> Option<()> {
     (grouped && whole.split(separator).all(is_digits)).then_some(())
 }
 
+/// Whether it is like `-12.5`, which is JSON, needs no respelling, and is too short to lose digits.
+#[inline]
+pub(super) fn is_plain(text: &[u8]) -> bool {
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    let (whole, rest) = digits.split_at(digits.iter().take_while(|b| b.is_ascii_digit()).count());
+    let ends_well = match rest {
+        [] => true,
+        [b'.', fraction @ ..] => !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit),
+        _ => false,
+    };
+    ends_well && matches!(whole, [_] | [b'1'..=b'9', ..]) && whole.len() <= 15
+}
+
 pub(super) fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
