@@ -20,7 +20,7 @@ pub(crate) struct Connection {
     /// When a publish last began on it.
     published: Option<Instant>,
     /// By table, as the caller spells it.
-    streams: HashMap<String, Stream>,
+    streams: HashMap<String, Box<Stream>>,
 }
 
 /// Packs the caller's rows for a stream.
@@ -32,7 +32,7 @@ struct Attempt<'a> {
     table: &'a str,
     pack: Pack<'a>,
     deadline: Instant,
-    stream: Option<Stream>,
+    stream: Option<Box<Stream>>,
 }
 
 impl Connection {
@@ -86,7 +86,7 @@ impl Attempt<'_> {
 
     /// After any error the connection is dropped, with whatever state the error left it in.
     fn run(&mut self, idle: Option<Connection>, search: &Search) -> Result<Ack> {
-        let resume = self.stream.as_mut().map(Stream::relink);
+        let resume = self.stream.as_mut().map(|stream| stream.relink());
         let mut connection = match idle.filter(|idle| idle.streams.len() < STREAMS) {
             Some(connection) => connection,
             None => Connection::new(search.dial(self.client)?),
@@ -98,7 +98,8 @@ impl Attempt<'_> {
         let (table, known) = streams.remove_entry(self.table).unzip();
         let stream = match self.stream.take().or(known) {
             Some(stream) => stream,
-            None => Stream::open(link, streams.len() as u32, self.table.parse()?, None, deadline)?,
+            None => Stream::open(link, streams.len() as u32, self.table.parse()?, None, deadline)?
+                .into(),
         };
         let stream = self.stream.insert(stream);
         if stream.pending.is_empty() {

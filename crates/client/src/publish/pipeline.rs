@@ -2,7 +2,8 @@
 //!
 //! Rows are batched by pressure, never by a timer. A row that comes after a pause leaves at once,
 //! from its caller's thread, and is in no hurry for its acknowledgement. Rows that come hard behind
-//! it gather, and leave when they fill a batch or when all before them have been acknowledged.
+//! it gather, and leave when they fill a batch or when all before them have been acknowledged,
+//! unless they are about to fill it.
 
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,8 @@ use crate::search::Search;
 const GATHER_BYTES: usize = 256 << 10;
 /// A row that comes this long after the last send is not part of a burst.
 const PAUSE: Duration = Duration::from_micros(20);
+/// A caller that will have filled a batch this soon is left to send it, and so is not held up.
+const SOON: Duration = Duration::from_micros(400);
 /// So many batches may be in flight before even such a row waits to share one.
 const EAGER_BATCHES: usize = limits::WINDOW_BATCHES * 3 / 4;
 
@@ -125,6 +128,13 @@ impl State {
     /// Whether no acknowledgement is on its way that would make gathered rows leave.
     fn is_unhurried(&self) -> bool {
         self.acknowledged >= self.hurried
+    }
+
+    /// How long the gathered rows will take to fill a batch at their pace, if that is [`SOON`].
+    fn time_to_fill(&self) -> Option<Duration> {
+        let (bytes, spent) = (self.rows.bytes(), self.last_send.elapsed().as_secs_f64());
+        let left = spent * GATHER_BYTES.saturating_sub(bytes) as f64 / bytes as f64;
+        Duration::try_from_secs_f64(left).ok().filter(|&left| left < SOON)
     }
 
     pub(super) fn has_unsent(&self) -> bool {
@@ -347,6 +357,9 @@ impl Pipeline {
             frame = link.buffered()?;
         }
         self.progressed.notify_all();
+        if let Some(left) = state.time_to_fill().filter(|_| state.is_unhurried()) {
+            MutexGuard::unlocked(&mut state, || std::thread::sleep(left));
+        }
         if state.is_unhurried() && state.has_unsent() {
             self.send(&mut state, true)?;
         }
