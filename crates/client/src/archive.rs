@@ -64,7 +64,8 @@ impl Client {
         folder: impl AsRef<Path>,
         options: ArchiveOptions,
     ) -> Result<Archived> {
-        let (folder, subject) = (folder.as_ref(), self.table(table)?.subject);
+        let (folder, found) = (folder.as_ref(), self.table(table)?);
+        found.check_history("archived")?;
         fs::create_dir_all(folder).map_err(failed(folder))?;
         let lock = File::open(folder).map_err(failed(folder))?;
         while let Err(refusal) = lock.try_lock() {
@@ -75,7 +76,7 @@ impl Client {
         }
         // Only now, since the run that had the lock may have written later rows, or trimmed.
         let table = self.table(table)?;
-        let name = subject.as_str()[1..].chars().take(100);
+        let name = found.subject.as_str()[1..].chars().take(100);
         let name: String = name.map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
         let prefix = format!("{name}-{:016x}-", table.identity.0);
         let archive = Archive { client: self, table, folder, prefix };

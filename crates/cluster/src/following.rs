@@ -7,7 +7,7 @@ use tabletide_client::{Client, Delivery, SubscribeOptions, Subscription, WriterO
 use tabletide_engine::{Upstream, UpstreamState};
 use tabletide_model::batch::column_bytes;
 use tabletide_model::{
-    Code, Column, Definition, Filter, Identity, Offset, Position, Result, Schema, Shape, Start,
+    Code, Column, Definition, Filter, Identity, Offset, Position, Result, Schema, Start,
     SubscribeTable, UpstreamName, ensure, error,
 };
 
@@ -51,9 +51,7 @@ pub fn prepare(
 ) -> Result<(Position, String)> {
     let SubscribeTable { upstream: name, into, start, filter, reset_offset, raft_group } = request;
     let theirs = source.table(name.subject.as_str())?;
-    let has_history =
-        theirs.shape == Shape::Append && (theirs.view.is_none() || theirs.rows.is_none());
-    ensure!(has_history, Invalid, "{name} has no offsets to resume from, so it cannot be followed");
+    theirs.check_history("followed")?;
     match here.table(into.as_str()) {
         Ok(ours) => {
             ensure!(ours.identity != theirs.identity, Invalid, "{into} cannot follow itself");

@@ -139,6 +139,14 @@ fn a_keyed_view_gives_a_snapshot_and_then_changes() {
 }
 
 #[test]
+fn a_view_without_offsets_is_neither_archived_nor_replayed() {
+    let (rig, folder) = (Rig::filled(3), tempfile::tempdir().unwrap());
+    create(&rig.client, "v", SUMS);
+    refused(rig.client.archive("v", folder.path(), <_>::default()), Code::Invalid, "no offsets");
+    refused(rig.client.replay(&["v"], <_>::default()), Code::Invalid, "no offsets");
+}
+
+#[test]
 fn subscribers_that_come_at_any_time_end_with_the_same_rows() {
     let rig = Rig::filled(0);
     let select =

@@ -66,9 +66,11 @@ impl Sorted {
         since: Option<Time>,
         until: Option<Time>,
     ) -> Result<Self> {
+        let table = client.table(table)?;
+        table.check_history("replayed")?;
         Ok(Self {
             client: client.clone(),
-            table: client.table(table)?,
+            table,
             since,
             until,
             after: None,
