@@ -70,6 +70,8 @@ fn print_tables(tables: &[TableInfo]) -> Result<()> {
     )?;
     for TableInfo { subject, definition, offsets, bytes, rows, shape, .. } in tables {
         let storage = definition.storage.unwrap_or(Storage::Durable).name();
+        let group = definition.raft_group.map(|group| format!("{storage} in Raft group {group}"));
+        let storage = group.as_deref().unwrap_or(storage);
         let (size, columns) = (HumanBytes(*bytes).to_string(), definition.schema.to_string());
         let [earliest, next] = [offsets.start, offsets.end]
             .map(|offset| (*shape != Shape::Changing).then_some(offset).into());

@@ -47,6 +47,7 @@ fn tables(all: &[TableInfo]) -> Columns {
     vec![
         ("name", texts(all, |t| Some(&t.subject))),
         ("storage", texts(all, |t| t.definition.storage.map(Storage::name))),
+        ("raft_group", numbers(all, |t| t.definition.raft_group.map(u64::from))),
         ("rows", numbers(all, |t| t.rows)),
         ("first_offset", numbers(all, |t| Some(t.offsets.start))),
         ("next_offset", numbers(all, |t| Some(t.offsets.end))),

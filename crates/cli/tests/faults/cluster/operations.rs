@@ -53,6 +53,21 @@ fn nodes_are_added_and_removed_while_clients_run() {
 }
 
 #[test]
+fn a_removed_node_that_still_runs_gives_no_old_answer() {
+    let cluster = Cluster::<Simulated>::of(3);
+    let history = cluster.create("t", 2);
+    cluster.await_whole();
+    let removed = cluster.others(cluster.leader(2))[0];
+    let client = cluster.client(cluster.leader(2));
+    client.remove_node(removed).unwrap();
+    fill(&history, &client, 0..3, 3);
+    let (count, alone) = ("select count(*) from t", cluster.only(removed));
+    assert_eq!(alone.sql(count).err().map(|error| error.code()), Some(Code::NotLeader));
+    assert_eq!(history.read(&alone, Start::Earliest).unwrap_err().code(), Code::NotLeader);
+    assert_eq!(number(&cluster.client(removed), count), 3);
+}
+
+#[test]
 fn a_change_that_would_stop_the_cluster_is_refused() {
     let mut cluster = Cluster::<Simulated>::of(3);
     cluster.create("t", 2);
