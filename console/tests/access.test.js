@@ -6,7 +6,7 @@ import { Server, becomes, grid, visit } from "./rig.js";
 
 test("a user logs in, sees only their own tables, and loses them with the right", async (t) => {
   const [server, password] = [new Server(t), "żółw: a secret"];
-  const user = (...words) => server.run(["user", ...words], { TABLETIDE_PASSWORD: password });
+  const user = (...words) => server.run(["user", ...words], password);
   await user("add", "ann", "--admin");
   await user("add", "bob", "--allow", "subscribe /open");
   await server.serve("127.0.0.1:0");

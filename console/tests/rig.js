@@ -46,8 +46,8 @@ export class Server {
     return this;
   }
 
-  #options(more) {
-    const env = { ...process.env, TABLETIDE_SERVER: this.address, ...more };
+  #options() {
+    const env = { ...process.env, TABLETIDE_SERVER: this.address };
     return { cwd: this.#folder, env };
   }
 
@@ -58,8 +58,10 @@ export class Server {
     return child;
   }
 
-  async run(words, env) {
-    return (await promisify(execFile)(PROGRAM, words, this.#options(env))).stdout;
+  async run(words, input) {
+    const running = promisify(execFile)(PROGRAM, words, this.#options());
+    running.child.stdin.end(input);
+    return (await running).stdout;
   }
 
   async kill() {

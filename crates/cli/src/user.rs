@@ -33,7 +33,7 @@ pub(crate) struct User {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Add a user. The password is TABLETIDE_PASSWORD, or is asked for, or is a line of the input
+    /// Add a user. The password is asked for, or is a line of the input
     #[command(after_help = RULES)]
     Add {
         #[command(flatten)]
@@ -176,11 +176,8 @@ fn list(file: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Never the variable, which is likely to hold the password of whoever runs this.
 fn new_password(name: &str) -> Result<Secret> {
-    if let Ok(password) = std::env::var(PASSWORD_VARIABLE) {
-        say!("taking the password of {name} from {PASSWORD_VARIABLE}");
-        return Ok(password.into());
-    }
     if !io::stdin().is_terminal() {
         let line = io::stdin().lines().next();
         return Ok(line.context("give the password as a line of the input")??.into());

@@ -29,7 +29,8 @@ fn secured(program: &Path, workload: &Workload, dir: &Path) -> Result<Tabletide>
     let password = format!("{:x}", fastrand::u128(..));
     let mut add = Command::new(program);
     add.args(["user", "add", USER, "--allow", "publish,subscribe,create", "--deny", "all /hr/..."]);
-    add.arg("--data").arg(dir.join("data")).env("TABLETIDE_PASSWORD", &password);
+    fs::write(dir.join("password"), &password)?;
+    add.arg("--data").arg(dir.join("data")).stdin(fs::File::open(dir.join("password"))?);
     ensure!(add.stderr(Stdio::null()).status()?.success(), "cannot add a user");
     let flags = ["--tls-cert", &certificate, "--tls-key", &key, "--tls-only"];
     let mut server = Tabletide::serve_with(Command::new(program), &flags, dir)?;

@@ -17,6 +17,15 @@ fn mode(path: &Path) -> u32 {
 }
 
 #[test]
+fn a_new_user_never_gets_the_password_of_whoever_adds_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut add = Command::new(PROGRAM);
+    add.args(["user", "add", "bob", "--data"]).arg(folder.path()).env("TABLETIDE_PASSWORD", "mine");
+    let said = String::from_utf8(add.output().unwrap().stderr).unwrap();
+    assert!(said.contains("give the password as a line"), "{said}");
+}
+
+#[test]
 fn the_user_command_keeps_a_private_file_without_passwords() {
     let shell = Shell::new();
     let user = |line: &str| shell.feed(&format!("user --data own {line}"), "hunter2 \n");
