@@ -5,6 +5,7 @@ answered with the bytes that it moved and its seconds. A cell fails unless every
 """
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -236,6 +237,8 @@ class Matrix:
     def time(self, cell: str) -> tuple[int, float]:
         self.afterwards = lambda: None
         size, timed = getattr(self, cell.replace("-", "_"))()
+        # Or the first sync of this cell would wait for the files that others have written.
+        os.sync()
         began = time.perf_counter()
         got, wanted = timed()
         seconds = time.perf_counter() - began

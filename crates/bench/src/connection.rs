@@ -2,10 +2,13 @@
 
 use std::io::{ErrorKind, IoSlice, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use socket2::Socket;
 
 use crate::contestant::POLL;
 
@@ -34,7 +37,7 @@ impl Payload for Arc<[u8]> {
 }
 
 pub(crate) struct Connection {
-    stream: TcpStream,
+    stream: Socket,
     output: Vec<u8>,
     /// Payloads, each with the place in `output` where it belongs.
     shared: Vec<(usize, Arc<[u8]>)>,
@@ -49,6 +52,14 @@ impl Connection {
     pub(crate) fn open(address: SocketAddr) -> Result<Self> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
+        Self::over(stream.into())
+    }
+
+    pub(crate) fn open_unix(path: &Path) -> Result<Self> {
+        Self::over(UnixStream::connect(path)?.into())
+    }
+
+    fn over(stream: Socket) -> Result<Self> {
         stream.set_read_timeout(Some(POLL))?;
         stream.set_write_timeout(Some(TIMEOUT))?;
         let input = vec![0; INPUT_BYTES].into();

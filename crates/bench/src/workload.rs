@@ -47,6 +47,8 @@ pub struct Workload {
     pub subscribers: usize,
     /// Subscribers share the symbols out, rather than each taking every row.
     pub filtered: bool,
+    /// Clients use the server's Unix socket. Only Tabletide and Valkey have one.
+    pub unix: bool,
     /// Rows in a batch, if they go in batches.
     pub batch_rows: usize,
     /// One line of the report each.
@@ -58,6 +60,7 @@ impl Workload {
         let targets = targets.to_vec();
         Self {
             name,
+            unix: false,
             pattern,
             storage,
             publishers: 1,

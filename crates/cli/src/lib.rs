@@ -66,7 +66,7 @@ struct Cli {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Connection")]
 struct Connection {
-    /// The server; of several, the first that answers
+    /// The server, as HOST:PORT or unix:FILE; of several ports, the first that answers
     #[arg(long, global = true, value_name = "HOST:PORT[,…]", env = "TABLETIDE_SERVER", default_value = DEFAULT_ADDRESS)]
     server: String,
     /// The project that tables belong to

@@ -41,7 +41,7 @@ impl Serve {
         forgo_huge_pages();
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
         let (command, patience) = (settings.command.take(), settings.drain_timeout());
-        let listen = settings.listen();
+        let (listen, socket) = (settings.listen(), settings.socket.take());
         let access = settings.access()?;
         let (users, tls) = (access.users.is_some(), access.tls.is_some());
         // Clients that come during recovery wait in the port's queue.
@@ -52,6 +52,7 @@ impl Serve {
         if let Some(file) = &command {
             shell::run_at_start(&server, connection, file)?;
         }
+        socket.iter().try_for_each(|path| server.listen_unix(path))?;
         let address = server.serve(listener)?;
         tracing::info!(%address, users, tls, version = env!("CARGO_PKG_VERSION"), "serving");
         // Whoever started the server need not be listening to it.

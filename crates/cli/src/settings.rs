@@ -28,6 +28,9 @@ pub(crate) struct Settings {
     /// Port 0 picks a free one. Beyond loopback it needs users and TLS [default: 127.0.0.1:8848]
     #[arg(long, value_name = "ADDR")]
     listen: Option<Text<Endpoint>>,
+    /// Also listen at this socket file, which is faster for clients on this host: unix:FILE
+    #[arg(long, value_name = "FILE")]
+    pub(crate) socket: Option<PathBuf>,
     /// This server's name in topics [default: node1]
     #[arg(long)]
     alias: Option<String>,
@@ -189,9 +192,9 @@ impl Settings {
         let text = std::fs::read_to_string(path);
         let text = text.with_context(|| format!("cannot read {}", path.display()))?;
         let mut file: Self = parse_toml(path, &text)?;
-        let Self { data, command, users, tls_cert, tls_key, peer, remote, .. } = &mut file;
+        let Self { data, socket, command, users, tls_cert, tls_key, peer, remote, .. } = &mut file;
         let authorities = remote.values_mut().chain([peer]).map(|other| &mut other.tls_ca);
-        for own in authorities.chain([data, command, users, tls_cert, tls_key]).flatten() {
+        for own in authorities.chain([data, socket, command, users, tls_cert, tls_key]).flatten() {
             *own = path.with_file_name("").join(&own);
         }
         Ok(file)
@@ -203,6 +206,7 @@ impl Settings {
         Ok(Self {
             data: self.data.or(file.data),
             listen: self.listen.or(file.listen),
+            socket: self.socket.or(file.socket),
             alias: self.alias.or(file.alias),
             command: self.command.or(file.command),
             users: self.users.or(file.users),

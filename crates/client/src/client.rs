@@ -16,7 +16,7 @@ use crate::link::{Backoff, Link, NODE_SILENCE, is_lost, unexpected};
 use crate::publish::Connection;
 use crate::search::{Nodes, Tried};
 use crate::subscribe::Control;
-use crate::transport::{Tcp, Transport};
+use crate::transport::{Tcp, Transport, Unix};
 use crate::{
     Handler, Handling, Replay, ReplayOptions, SubscribeOptions, Subscription, Writer, WriterOptions,
 };
@@ -93,14 +93,17 @@ pub(crate) struct Shared {
 }
 
 impl Client {
-    /// Connects to the first of `HOST:PORT[,…]` that answers.
+    /// Connects to the first of `HOST:PORT[,…]` that answers, or to `unix:PATH`.
     pub fn connect(addresses: &str) -> Result<Self> {
         Self::connect_with(addresses, Options::default())
     }
 
     /// As [`connect`](Self::connect), with options.
     pub fn connect_with(addresses: &str, options: Options) -> Result<Self> {
-        Self::over(Tcp::new(addresses)?, options)
+        match addresses.strip_prefix("unix:") {
+            Some(path) => Self::over(Unix(path.into()), options),
+            None => Self::over(Tcp::new(addresses)?, options),
+        }
     }
 
     /// Connects over any transport.

@@ -3,10 +3,14 @@
 use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use socket2::SockRef;
 use tabletide_model::{Endpoint, Result, error};
+use tabletide_wire::UNIX_BUFFER_BYTES;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -22,6 +26,20 @@ pub struct Dialled {
 pub trait Transport: Send + Sync {
     /// After an `Unavailable` error the client may try again.
     fn dial(&self) -> Result<Dialled>;
+}
+
+/// A server's socket file.
+pub(crate) struct Unix(pub(crate) PathBuf);
+
+impl Transport for Unix {
+    fn dial(&self) -> Result<Dialled> {
+        let path = self.0.display();
+        let stream = UnixStream::connect(&self.0).map_err(|error| {
+            error!(Unavailable, "cannot reach a server at {path}: {error}; is it running?")
+        })?;
+        let _ = SockRef::from(&stream).set_send_buffer_size(UNIX_BUFFER_BYTES);
+        Ok(Dialled { socket: stream.into(), host: None })
+    }
 }
 
 /// Tries each address in turn, beginning with the one that last answered.

@@ -30,6 +30,7 @@ mod push;
 mod query;
 mod server;
 mod share;
+mod unix;
 mod upstreams;
 
 pub use access::{Access, Plain};

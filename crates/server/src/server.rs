@@ -1,12 +1,13 @@
 //! Starts and stops a server, and takes its connections.
 
+use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Weak};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::SockRef;
-use tabletide_client::{Client, Dialled, Options, Transport};
+use tabletide_client::{Client, Options};
 use tabletide_cluster::{Dialer, Mesh, Node};
 use tabletide_engine::{Duties, Engine};
 use tabletide_model::{Error, Result, check_name, error};
@@ -16,10 +17,10 @@ use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::access::{self, Caller, Standing};
-use crate::door;
 use crate::drain::Drain;
 use crate::greet::greet;
 use crate::link::tune;
+use crate::unix::{self, InProcess};
 use crate::upstreams::{self, Upstreams};
 use crate::{Access, Allowed, Config, Login, push};
 
@@ -156,7 +157,7 @@ impl Server {
         self.shared.access.check_listening(address)?;
         let _entered = self.handle().enter();
         let listener = TcpListener::from_std(listener).map_err(|e| error!(Io, "{address}: {e}"))?;
-        self.handle().spawn(accept(self.shared.clone(), listener, address));
+        self.handle().spawn(serve_port(self.shared.clone(), listener, address));
         self.shared.mesh.listens_at(address);
         let (mesh, (settled, wait)) = (self.shared.mesh.clone(), std::sync::mpsc::channel());
         self.handle().spawn(async move {
@@ -165,6 +166,12 @@ impl Server {
         });
         let _ = wait.recv_timeout(LINKING);
         Ok(address)
+    }
+
+    /// Also serves the native protocol at a socket file, which clients name as `unix:PATH`.
+    pub fn listen_unix(&self, path: &Path) -> Result<()> {
+        let _entered = self.handle().enter();
+        unix::listen(self.shared.clone(), path)
     }
 
     /// A client in this process, which needs no port. Without credentials it has every right.
@@ -215,46 +222,33 @@ async fn tell_time(shared: Arc<Shared>) {
     }
 }
 
-async fn accept(shared: Arc<Shared>, listener: TcpListener, address: SocketAddr) {
+/// The next connection, or `None` once the server is stopping.
+pub(crate) async fn accept<T, F: Future<Output = io::Result<T>>>(
+    shared: &Shared,
+    next: impl Fn() -> F,
+) -> Option<T> {
     loop {
         let accepted = tokio::select! {
             biased;
-            () = shared.drain.requests.begun() => return,
-            accepted = listener.accept() => accepted,
+            () = shared.drain.requests.begun() => return None,
+            accepted = next() => accepted,
         };
         match accepted {
-            Ok((stream, peer)) => {
-                tune(&stream);
-                let plainly = |at: SocketAddr| SocketAddr::new(at.ip().to_canonical(), at.port());
-                let (peer, own) = (plainly(peer), plainly(stream.local_addr().unwrap_or(address)));
-                let (name, ip, dialled) = (peer.to_string(), peer.ip(), own.to_string());
-                let caller = Caller { name, ip, dialled, tls: false, standing: Standing::Stranger };
-                tokio::spawn(greet(shared.clone(), stream.into(), caller));
-            }
-            Err(error) => {
-                // Most likely there are no descriptors left, and trying at once would spin.
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
+            Ok(accepted) => return Some(accepted),
+            Err(error) => tracing::warn!("cannot accept a connection: {error}"),
         }
+        // Most likely there are no descriptors left, and trying at once would spin.
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }
 
-/// Reaches the native door through a socket pair, so that embedded and remote clients behave alike.
-pub(crate) struct InProcess(pub(crate) Handle, pub(crate) Weak<Shared>, pub(crate) Standing);
-
-impl Transport for InProcess {
-    fn dial(&self) -> Result<Dialled> {
-        let shared =
-            self.1.upgrade().ok_or_else(|| error!(Closed, "the embedded server has stopped"))?;
-        let _entered = self.0.enter();
-        let pair = UnixStream::pair().and_then(|(ours, theirs)| {
-            ours.set_nonblocking(true)?;
-            Ok((tokio::net::UnixStream::from_std(ours)?, theirs))
-        });
-        let (ours, theirs) =
-            pair.map_err(|e| error!(Unavailable, "cannot make a socket pair: {e}"))?;
-        self.0.spawn(door::serve(shared, ours, Caller::embedded(self.2.clone())));
-        Ok(Dialled { socket: theirs.into(), host: None })
+async fn serve_port(shared: Arc<Shared>, listener: TcpListener, address: SocketAddr) {
+    while let Some((stream, peer)) = accept(&shared, || listener.accept()).await {
+        tune(&stream);
+        let plainly = |at: SocketAddr| SocketAddr::new(at.ip().to_canonical(), at.port());
+        let (peer, own) = (plainly(peer), plainly(stream.local_addr().unwrap_or(address)));
+        let (name, ip, dialled) = (peer.to_string(), peer.ip(), own.to_string());
+        let caller = Caller { name, ip, dialled, tls: false, standing: Standing::Stranger };
+        tokio::spawn(greet(shared.clone(), stream.into(), caller));
     }
 }

@@ -15,7 +15,8 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use crate::access::Standing;
-use crate::server::{InProcess, Shared};
+use crate::server::Shared;
+use crate::unix::InProcess;
 use crate::{Login, Remote, push};
 
 /// With the id of its upstream.

@@ -38,3 +38,6 @@ pub const STREAMS: usize = 16_384;
 pub fn lost(why: impl std::fmt::Display) -> tabletide_model::Error {
     tabletide_model::error!(Unavailable, "the connection was lost: {why}")
 }
+
+/// The send buffer of a Unix socket, which does not grow by itself as TCP's does.
+pub const UNIX_BUFFER_BYTES: usize = 1 << 20;

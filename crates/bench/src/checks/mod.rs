@@ -13,6 +13,7 @@ mod python;
 mod scale;
 mod sql;
 mod subjects;
+mod unix;
 mod variants;
 
 use std::path::{Path, PathBuf};
@@ -47,10 +48,11 @@ pub struct Finding {
 pub type Check = fn(&Setup) -> Result<Option<Finding>>;
 
 /// Every check with its name, in the order of the report.
-pub const ALL: [(&str, Check); 35] = [
+pub const ALL: [(&str, Check); 36] = [
     ("stalled", variants::stalled),
     ("idle", idle::idle),
     ("push", variants::push),
+    ("unix", unix::socket),
     ("dedupe-rising", variants::dedupe::<false>),
     ("dedupe-scattered", variants::dedupe::<true>),
     ("since", history::since),

@@ -34,6 +34,8 @@ const MEMORY_ROWS: u64 = 2_000_000;
 pub struct Tabletide {
     pub(crate) process: ServerProcess,
     pub(crate) client: Client,
+    /// What its clients dial.
+    address: String,
     waits: bool,
 }
 
@@ -56,7 +58,8 @@ impl Tabletide {
     ) -> Result<Self> {
         command.args(["serve", "--listen", &address.to_string(), "--data"]).arg(dir.join("data"));
         let process = ServerProcess::start(command.args(options), address, dir)?;
-        Ok(Self { process, client: Client::connect(&address.to_string())?, waits: false })
+        let address = address.to_string();
+        Ok(Self { process, client: Client::connect(&address)?, address, waits: false })
     }
 
     /// Makes a durable table of trades.
@@ -120,7 +123,15 @@ impl Contestant for Tabletide {
     }
 
     fn start(program: &Path, workload: &Workload, dir: &Path) -> Result<Self> {
-        let server = Self::serve(program, dir)?;
+        let socket = dir.join("socket").display().to_string();
+        let options = if workload.unix { &["--socket", &socket][..] } else { &[] };
+        let mut server = Self::serve_with(Command::new(program), options, dir)?;
+        if workload.unix {
+            server.address = format!("unix:{socket}");
+            // The port takes connections before the socket is there, but answers none.
+            server.client.tables()?;
+            server.client = Client::connect(&server.address)?;
+        }
         server.client.create_table(TABLE, definition(workload)?)?;
         Ok(Self { waits: workload.pattern == Pattern::Confirmed, ..server })
     }
@@ -130,8 +141,7 @@ impl Contestant for Tabletide {
     }
 
     fn publisher(&self) -> Result<TabletidePublisher> {
-        let address = self.process.address().to_string();
-        let client = Client::connect_with(&address, self.client.options().clone())?;
+        let client = Client::connect_with(&self.address, self.client.options().clone())?;
         Ok(match self.waits {
             true => TabletidePublisher::Waiting(client),
             false => TabletidePublisher::Pipelined(client.writer(TABLE)?),

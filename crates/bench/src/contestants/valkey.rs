@@ -18,13 +18,19 @@ use crate::workload::{Pattern, Workload};
 
 pub(crate) struct Valkey {
     pub(crate) process: ServerProcess,
+    socket: Option<PathBuf>,
     workload: Workload,
 }
 
 impl Valkey {
+    fn connect(&self) -> Result<Connection> {
+        let by_port = || Connection::open(self.process.address());
+        self.socket.as_deref().map_or_else(by_port, Connection::open_unix)
+    }
+
     /// A subscriber to the stream, whether or not that is synced.
     pub(crate) fn stream_reader(&self) -> Result<ValkeySubscriber> {
-        let connection = Connection::open(self.process.address())?;
+        let connection = self.connect()?;
         // A replay is fastest in replies that fit the processor's cache.
         let count = if self.workload.pattern == Pattern::Replay { 64 } else { 100_000 };
         let mut reader = StreamReader { connection, count: count.to_string(), id: b"0".into() };
@@ -55,8 +61,16 @@ impl Contestant for Valkey {
             command.args(["--appendonly", "yes", "--appendfsync", "always"]);
             command.args(["--auto-aof-rewrite-percentage", "0"]);
         }
+        let socket = workload.unix.then(|| dir.join("socket"));
+        socket.iter().for_each(|socket| _ = command.arg("--unixsocket").arg(socket));
         let process = ServerProcess::start(&mut command, address, dir)?;
-        Ok(Self { process, workload: workload.clone() })
+        if workload.unix {
+            // It opens that after its port, but before it answers there.
+            let mut by_port = Connection::open(address)?;
+            by_port.put(b"PING\r\n").flush()?;
+            by_port.take_line()?;
+        }
+        Ok(Self { process, socket, workload: workload.clone() })
     }
 
     fn prepare(&self, rows: &[Row]) -> Result<Self::Batch> {
@@ -64,7 +78,7 @@ impl Contestant for Valkey {
     }
 
     fn publisher(&self) -> Result<Self::Publisher> {
-        let mut connection = Connection::open(self.process.address())?;
+        let mut connection = self.connect()?;
         if !self.workload.synced() {
             put_command(&mut connection, &[b"CLIENT", b"REPLY", b"OFF"]);
         }
@@ -79,7 +93,7 @@ impl Contestant for Valkey {
         if self.workload.synced() {
             return self.stream_reader();
         }
-        let mut connection = Connection::open(self.process.address())?;
+        let mut connection = self.connect()?;
         for channel in topics(symbols) {
             put_command(&mut connection, &[b"SUBSCRIBE", channel.as_bytes()]);
             connection.flush()?;

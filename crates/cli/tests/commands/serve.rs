@@ -30,6 +30,23 @@ fn serve_stops_cleanly_on_a_signal_and_keeps_its_tables() {
 }
 
 #[test]
+fn a_socket_file_serves_as_the_port_does_and_is_taken_over_after_a_crash() {
+    let shell = Shell::new();
+    let serve = |data: &str| format!("serve --data {data} --listen 127.0.0.1:0 --socket");
+    shell.run("tables --server unix:own.sock").fails(1, "is it running?");
+    for _ in 0..2 {
+        let serving = shell.start(&format!("{} own.sock", serve("own")));
+        serving.hear("address=");
+        shell.feed("publish t --writer w --server unix:own.sock", TRADES).ok();
+        assert_eq!(shell.run("subscribe t --no-follow --server unix:own.sock").quiet(), TRADES);
+        shell.run(&format!("{} own.sock", serve("other"))).fails(1, "cannot listen");
+    }
+    std::fs::write(shell.path("notes"), "kept").unwrap();
+    shell.run(&format!("{} notes", serve("other"))).fails(1, "cannot listen");
+    assert_eq!(std::fs::read(shell.path("notes")).unwrap(), b"kept");
+}
+
+#[test]
 fn the_demo_shows_rows_and_leaves_nothing_behind() {
     let shell = Shell::new();
     let shown = shell.run("demo --listen 127.0.0.1:0 --for 1s").ok().text();
