@@ -52,7 +52,8 @@ impl Relayed {
 
     /// Of a peer's leases, the first that the member cannot have seen, as `seen` is of our own.
     pub(super) fn seen(&self, exchange: &Arc<Exchange>, seen: u64) -> u64 {
-        let mut theirs = self.0.iter().filter(|run| Arc::ptr_eq(&run.exchange, exchange));
-        theirs.find(|run| run.ours.end > seen).map_or(u64::MAX, |run| run.translate(seen))
+        // Those that are still on their way here come after every run.
+        let theirs = self.0.iter().filter(|run| Arc::ptr_eq(&run.exchange, exchange));
+        theirs.rev().find(|run| run.ours.start < seen).map_or(0, |run| run.translate(seen))
     }
 }

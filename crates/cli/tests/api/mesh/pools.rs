@@ -106,6 +106,21 @@ fn what_a_member_leaves_goes_to_the_next() {
 }
 
 #[test]
+fn a_message_that_had_not_crossed_when_its_member_left_has_had_no_attempt() {
+    let net = Net::new(2);
+    let a = net.client(0);
+    let [mut first, mut second] = [(1, "a"), (0, "b")].map(|(n, name)| worker(&net, n, name));
+    share(&a, 0..1, Balance::Sorted);
+    assert_eq!(attempts(&mut first, 1), [(0, 1)]);
+    // Either server may have dialled the link that is in use.
+    net.proxies[0].lose(false, true);
+    net.proxies[1].lose(true, false);
+    share(&a, 1..2, Balance::Sorted);
+    first.close().unwrap();
+    assert_eq!(attempts(&mut second, 2), [(0, 2), (1, 1)]);
+}
+
+#[test]
 fn messages_wait_for_a_lost_link_if_their_pool_is_behind_it() {
     let net = Net::new(2);
     let (a, mut only) = (net.client(0), worker(&net, 1, "w"));
