@@ -115,7 +115,9 @@ impl Subscribe {
         let with_subjects = first.is_pattern() || self.patterns.len() > 1;
         let subscription = self.open(client)?;
         if subscription.is_by_pattern() && !with_subjects && first.as_str() != TIME_SUBJECT {
-            say!("{first} is not a table; waiting for messages, or for a table of that name");
+            say!(
+                "{first} is not a table on this server; waiting for messages, or for a table of that name here or across a link"
+            );
         }
         if let Some(skipped) = subscription.skipped() {
             say!("the offset was reset, passing over {} to {}", skipped.start, skipped.end - 1);

@@ -52,4 +52,4 @@ pub use subscribe::{Delivery, Event, Handle, Offsets, Push, Route, Subscription}
 pub use tabletide_access::{Proof, Right, User};
 pub use tabletide_model::Shape;
 pub use upstream::{Upstream, UpstreamState};
-pub use view::{Input, Machine, Map, Part, Planned, Planner, Share, Source, Work};
+pub use view::{Input, Machine, Map, PackedChange, Planned, Planner, Share, Source, Work};

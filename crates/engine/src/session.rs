@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
+use futures::future::try_join_all;
 use tabletide_access::{Right, User};
 use tabletide_model::{
     Code, OpenWriter, Result, Status, Storage, Subject, TableInfo, WriterOpened, check_name,
@@ -112,10 +113,10 @@ impl Session {
     pub async fn snapshot(&self, subjects: &[Subject]) -> Result<Vec<Arc<Snapshot>>> {
         let tables: Vec<_> =
             subjects.iter().map(|s| self.find_to_read(s)).collect::<Result<_>>()?;
+        if self.may_be_behind {
+            try_join_all(tables.iter().map(|table| self.catch_up_on(&table.subject))).await?;
+        }
         for table in &tables {
-            if self.may_be_behind {
-                self.catch_up_on(&table.subject).await?;
-            }
             table.level().await?;
         }
         let has_views =

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Query};
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
-use clap::Parser;
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, Parser};
 use tabletide_engine::{Proof, Session};
 use tabletide_model::{Result, error};
 
@@ -52,6 +53,19 @@ impl Caller {
         let command = T::command().no_binary_name(true).disable_help_flag(true);
         let given = command.try_get_matches_from(self.parameters.iter().map(option));
         given.and_then(|given| T::from_arg_matches(&given)).map_err(|refusal| {
+            // Its guess at what was meant is often far off, so every choice is given instead.
+            if let Some(name) = refusal
+                .get(ContextKind::InvalidArg)
+                .filter(|_| refusal.kind() == ErrorKind::UnknownArgument)
+            {
+                let (all, spell) =
+                    (T::command(), |name: &str| name.trim_start_matches('-').replace('-', "_"));
+                let known = Vec::from_iter(
+                    all.get_arguments().filter_map(Arg::get_long).chain([PROJECT]).map(spell),
+                );
+                let (name, known) = (spell(&name.to_string()), known.join(", "));
+                return error!(Invalid, "the URL: {name:?} is not a parameter; there are {known}");
+            }
             let text = refusal.to_string();
             let said = text.split("Usage:").next().unwrap_or_default().trim_start_matches("error:");
             error!(Invalid, "the URL: {}", Vec::from_iter(said.split_whitespace()).join(" "))

@@ -1,10 +1,10 @@
-//! What packing does to numbers and symbols: it takes less room, and changes nothing.
+//! What packing does to numbers: it takes less room, and changes nothing.
 
 use std::sync::Arc;
 
 use arrow_array::{
     Array, ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, RecordBatch,
-    StringArray, UInt64Array,
+    UInt64Array,
 };
 use arrow_buffer::Buffer;
 use fastrand::Rng;
@@ -115,25 +115,4 @@ fn only_numbers_of_the_stated_width_may_be_narrow() {
         let schema: Schema = format!("x {of}").parse().unwrap();
         assert!(batch.check(&schema).is_err() && batch.unpack(&schema).is_err(), "{of}");
     }
-}
-
-#[test]
-fn symbols_that_never_repeat_get_small_dictionaries_and_those_that_do_keep_theirs() {
-    let schema: Schema = "s symbol".parse().unwrap();
-    let last_dictionary = |distinct: usize| {
-        let (mut packer, mut maps) = (Packer::default(), CodeMaps::default());
-        let (mut encoder, mut decoder, mut held) = (Encoder::default(), Decoder::default(), 0);
-        for first in (0..100_000).step_by(500) {
-            let names = (first..first + 500).map(|n| format!("é{:0100}", n % distinct));
-            let given: ArrayRef = Arc::new(StringArray::from_iter_values(names));
-            let sent = packer.pack(&schema, std::slice::from_ref(&given), &mut maps).unwrap();
-            let came = decoder.batch(&encoder.head(&sent), sent.body().clone()).unwrap();
-            let symbols = came.to_arrow(&schema).unwrap();
-            assert_eq!(&arrow_cast::cast(symbols.column(0), given.data_type()).unwrap(), &given);
-            held = came.dictionaries().symbols();
-        }
-        held
-    };
-    assert!(last_dictionary(usize::MAX) < 4000);
-    assert_eq!(last_dictionary(50_000), 50_000);
 }

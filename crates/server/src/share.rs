@@ -1,6 +1,6 @@
 //! Carries one shared table's cycles over one connection.
 
-use tabletide_engine::{Part, Session};
+use tabletide_engine::{PackedChange, Session};
 use tabletide_model::batch::Decoder;
 use tabletide_model::{Definition, Result, Shape, Subject, ensure};
 use tabletide_wire::{Answer, Cycle, Frame, Message, take_last};
@@ -31,7 +31,7 @@ pub(crate) async fn run(
                 bytes += batch.row_bytes() + 8 * (removed.len() + ids.len()) + 1024;
                 let most = CYCLE_BYTES >> 30;
                 ensure!(bytes <= CYCLE_BYTES, Limit, "a cycle may have at most {most} GiB");
-                parts.push(Part { removed, ids, batch });
+                parts.push(PackedChange { removed, ids, batch });
                 if last {
                     bytes = 0;
                     share.cycle(std::mem::take(&mut parts))?;

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::adopt::Record;
 use super::group::{self, Group};
-use super::peers::Peer;
+use super::peers::{CopyReport, Peer};
 use super::types::{CopyId, node_of};
 use crate::Dialer;
 
@@ -149,13 +149,17 @@ impl Node {
         voters.get(nth.checked_rem(voters.len())?).copied()
     }
 
+    /// The node that says it leads a group, and its copy. This still works on a node that has been
+    /// removed, whose own copy hears no more.
+    pub(super) fn reported_leader(&self, group: u32) -> Option<(NodeId, CopyReport)> {
+        let copy = |node| Some((node, self.heard(node)?.report.groups.remove(&group)?));
+        self.nodes().into_iter().filter_map(copy).find(|(_, copy)| copy.role == Role::Leader)
+    }
+
     /// The nodes that a group should have, if that is known for sure.
     pub(super) fn wanted_nodes(&self, group: u32) -> Option<BTreeSet<NodeId>> {
         if group != CLUSTER_GROUP {
-            // Not from this node's own copy, which hears no more once the node has been removed.
-            let copy = |node| self.heard(node)?.report.groups.remove(&CLUSTER_GROUP);
-            let mut copies = self.nodes().into_iter().filter_map(copy);
-            return copies.find(|copy| copy.role == Role::Leader)?.voters;
+            return self.reported_leader(CLUSTER_GROUP)?.1.voters;
         }
         let mut nodes: BTreeSet<_> = self.group(group)?.voters().into_iter().map(node_of).collect();
         match *self.change.lock() {

@@ -35,12 +35,7 @@ impl Node {
     fn leaderless(&self, group: u32) -> Error {
         let silent: Vec<_> =
             self.nodes().into_iter().filter(|&n| self.heard(n).is_none()).collect();
-        // A node that has been removed is told of no leader, but can still ask the others.
-        let leads = |&node: &NodeId| {
-            let copy = self.heard(node).and_then(|mut heard| heard.report.groups.remove(&group));
-            copy.is_some_and(|copy| copy.role == Role::Leader)
-        };
-        let leader = self.leader(group).or_else(|| self.nodes().into_iter().find(leads));
+        let leader = self.leader(group).or_else(|| Some(self.reported_leader(group)?.0));
         let leader = leader.filter(|&node| node != self.number);
         let error = match (self.cluster(), leader) {
             (_, Some(_)) => {

@@ -11,8 +11,8 @@ use arrow_array::{Array, ArrayRef, Scalar, StringArray};
 use arrow_buffer::bit_iterator::BitIndexU32Iterator;
 use arrow_buffer::{BooleanBuffer, ToByteSlice};
 use arrow_ord::cmp;
-use foldhash::HashSet;
 use foldhash::fast::FixedState;
+use foldhash::{HashSet, HashSetExt};
 use tabletide_model::batch::Cells;
 use tabletide_model::convert::to_type;
 use tabletide_model::{ColumnType, Definition, Filter, Result, ensure, error, limits, with_codes};
@@ -21,6 +21,8 @@ use crate::chunk::Chunk;
 
 /// The index is used by a filter that names no more than one value for every so many rows.
 const ROWS_PER_VALUE: usize = 8;
+/// A set of values is given spare room up to this size.
+const SPARSE_VALUES: usize = 1 << 14;
 
 /// The rows of a chunk, grouped by the low bits of their key.
 pub(crate) struct KeyIndex {
@@ -95,8 +97,11 @@ impl Test {
                 let zeros = ["0", "-0"].into_iter().filter(|_| values.iter().any(|v| is_zero(v)));
                 let array = read(values.iter().map(String::as_str).chain(zeros).collect())?;
                 let valid = (0..array.len()).filter(|&row| array.is_valid(row));
+                // In a set that is mostly empty, a value that is not there is ruled out at once.
+                let mut set = HashSet::with_capacity((8 * array.len()).min(SPARSE_VALUES));
                 let cells = cells(&array);
-                Self::Values(valid.map(|row| cells.get(row).into()).collect())
+                set.extend(valid.map(|row| cells.get(row).into()));
+                Self::Values(set)
             }
             Filter::Range(from, to) => {
                 let [from, to] =
@@ -209,6 +214,7 @@ impl RowFilter {
         self.learn_symbols(chunk)?;
         let few = self.keys.len() * ROWS_PER_VALUE <= count;
         match (&self.symbols, &self.test) {
+            (Some(_), _) if self.keys.is_empty() => {}
             (Some(Symbols { nth, passes, .. }), _) => with_codes!(column, |codes| {
                 let passes = |row: usize| passes.get(codes[row] as usize) == Some(&true);
                 let symbols = chunk.batch.dictionaries().get(*nth).len();
@@ -254,8 +260,11 @@ impl RowFilter {
         let (dictionary, known) = (dictionaries.get(*nth), passes.len());
         if dictionary.len() > known {
             let verdicts = self.test.apply(&dictionary.slice(known, dictionary.len() - known))?;
-            self.keys.extend(verdicts.set_indices_u32().map(|new| known as u32 + new));
-            passes.extend(&verdicts);
+            passes.resize(dictionary.len(), false);
+            for code in verdicts.set_indices().map(|new| known + new) {
+                self.keys.push(code as u32);
+                passes[code] = true;
+            }
         }
         Ok(())
     }

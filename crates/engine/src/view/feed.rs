@@ -9,6 +9,7 @@ use tabletide_model::{
     Batch, Change, Code, Error, Kind, Marks, Nanos, Offset, Result, RowStore, Schema, ensure, error,
 };
 
+use super::Derived;
 use crate::catalog::encode;
 use crate::chunk::Chunk;
 use crate::table::Table;
@@ -32,6 +33,18 @@ impl Contents {
 
     pub(super) fn pack(&mut self, schema: &Schema, rows: &RecordBatch) -> Result<Vec<Batch>> {
         self.packer.pack_all(schema, rows, &mut self.maps)
+    }
+}
+
+impl Derived {
+    /// Shows the size of its rows, unless that is too great.
+    fn hold(&self, store: &RowStore) -> Result<()> {
+        let (held, most) = ([store.len(), store.bytes()], CONTENTS_BYTES >> 30);
+        ensure!(held[1] <= CONTENTS_BYTES, Limit, "it may hold at most {most} GiB of rows");
+        for (shown, now) in self.held.iter().zip(held) {
+            shown.store(now as u64, Ordering::Relaxed);
+        }
+        Ok(())
     }
 }
 
@@ -113,13 +126,7 @@ impl Table {
                 .transpose()?;
             store.apply(&change)?;
             self.retained.lock().flow.rows += (change.ids.len() + change.removed.len()) as u64;
-            let (held, most) = ([store.len(), store.bytes()], CONTENTS_BYTES >> 30);
-            ensure!(held[1] <= CONTENTS_BYTES, Limit, "it may hold at most {most} GiB of rows");
-            derived
-                .held
-                .iter()
-                .zip(held)
-                .for_each(|(shown, now)| shown.store(now as u64, Ordering::Relaxed));
+            derived.hold(store)?;
             if let Some(gone) = gone {
                 chunks.add(contents.pack(&schema, &gone)?, &change.removed, Kind::Remove);
             }
@@ -141,10 +148,17 @@ impl Table {
     pub(super) fn load_rows(&self, saved: &[u8], now: Nanos) -> Result<()> {
         let rows: Option<_> = postcard::from_bytes(saved)
             .map_err(|error| error!(Damaged, "cannot read the checkpoint: {error}"))?;
-        let mut store = RowStore::new(self.definition().schema.arrow().clone());
-        store.rows = rows.unwrap_or_default();
-        let change = |(ids, rows)| Change { removed: Vec::new(), ids, rows };
-        self.feed(store.all()?.into_iter().map(change).collect(), now)
+        let derived = self.derived.as_ref().expect("it is a view");
+        let contents = &mut *derived.contents.lock();
+        let (Some(store), Some(rows)) = (&mut contents.rows, rows) else { return Ok(()) };
+        let (mut chunks, schema, is_read) = self.begin_cycle(now)?;
+        store.rows = rows;
+        derived.hold(store)?;
+        for (ids, rows) in if is_read { store.all()? } else { Vec::new() } {
+            chunks.add(contents.pack(&schema, &rows)?, &ids, Kind::Upsert);
+        }
+        self.end_cycle(chunks);
+        Ok(())
     }
 
     /// A snapshot of a table whose rows have ids, in at least one chunk. `hold` is given the offset

@@ -21,5 +21,5 @@ pub(crate) use checkpoint::{FILE as CHECKPOINT, Restored, SavedView};
 pub(crate) use derived::{Derivation, Derived, Mapped};
 pub(crate) use driver::Views;
 pub use plan::{Input, Machine, Map, Planned, Planner, Source, Work};
-pub use share::{Part, Share};
+pub use share::{PackedChange, Share};
 pub(crate) use tap::{Backlog, Tap};

@@ -19,7 +19,7 @@ pub struct Share {
 }
 
 /// A [`Change`] as it came from the client.
-pub struct Part {
+pub struct PackedChange {
     /// The ids of the rows that leave.
     pub removed: Vec<u64>,
     /// The id of each row, if the table's rows have them.
@@ -59,11 +59,11 @@ impl Session {
 
 impl Share {
     /// Takes in one cycle, which may have come in several parts.
-    pub fn cycle(&self, parts: Vec<Part>) -> Result<()> {
+    pub fn cycle(&self, parts: Vec<PackedChange>) -> Result<()> {
         self.session.check(Right::Publish, &self.table.subject).inspect_err(|e| self.fail(e))?;
         let (table, now) = (&self.table, self.session.shared.clock.now());
         let schema = &table.definition().schema;
-        let change = |Part { removed, ids, batch }| {
+        let change = |PackedChange { removed, ids, batch }| {
             ensure!(ids.len() == batch.rows(), Invalid, "each row of a changing table needs an id");
             batch.check(schema)?;
             Ok(Change { removed, ids, rows: batch.to_arrow(schema)? })

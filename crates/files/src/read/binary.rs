@@ -5,11 +5,14 @@ use std::io::{BufReader, Seek};
 use std::os::unix::fs::FileExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_ipc::reader::{FileReader, StreamReader, read_footer_length};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use arrow_schema::{DataType, Field};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 use parquet::basic::Type;
-use tabletide_model::{Column, Error, Result, Schema, convert, ensure, error, limits};
+use tabletide_model::{Column, ColumnType, Error, Result, Schema, convert, ensure, error, limits};
 
 use super::source::{Bytes, Progress, Region, failed};
 use super::{Arrays, Import, InputFormat, KEPT_BYTES, ReadOptions, check_row_size, pages, size};
@@ -93,8 +96,10 @@ impl File {
             let file = BufReader::new(file);
             return Ok((Box::new(guarded(|| FileReader::try_new(file, None))?), None));
         }
-        let builder = guarded(|| ParquetRecordBatchReaderBuilder::try_new(file))?;
-        guarded(|| pages::check(&self.region.file, builder.metadata()))?;
+        let stated = guarded(|| ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()))?;
+        guarded(|| pages::check(&self.region.file, stated.metadata()))?;
+        let metadata = guarded(|| with_plain_text(&stated))?;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
         // A null takes as much room as any other value of a fixed size, but none in the file.
         let columns = builder.parquet_schema().columns().iter();
         let fixed = columns.filter(|column| column.physical_type() == Type::FIXED_LEN_BYTE_ARRAY);
@@ -106,7 +111,9 @@ impl File {
             fixed.max(widest.unwrap_or(0).max(0) as usize) + 8 * builder.schema().fields().len();
         let rows = builder.metadata().file_metadata().num_rows().max(1) as u64;
         let builder = builder.with_batch_size(((3 << 20) / row_bytes.max(1)).max(1));
-        Ok((Box::new(guarded(|| builder.build())?), Some(rows)))
+        let reader =
+            RecordBatchIterator::new(guarded(|| builder.build())?, stated.schema().clone());
+        Ok((Box::new(reader), Some(rows)))
     }
 
     /// Arrow's reader reserves what the last bytes declare before it looks at the file's size.
@@ -156,6 +163,27 @@ impl Iterator for Conformed {
         let batch = guarded(|| self.reader.next().transpose()).transpose()?;
         Some(batch.and_then(|batch| self.conform(&batch)))
     }
+}
+
+/// Has symbols that the file holds as plain text read as that. The reader would otherwise make a
+/// dictionary of them, only for a publisher to make another.
+fn with_plain_text(stated: &ArrowReaderMetadata) -> parquet::errors::Result<ArrowReaderMetadata> {
+    let mut fields = stated.schema().fields().to_vec();
+    let first = stated.metadata().row_groups().first().map_or(&[][..], |group| group.columns());
+    for (leaf, column) in first.iter().enumerate() {
+        let field = &mut fields[stated.parquet_schema().get_column_root_idx(leaf)];
+        // Plain text takes four bytes and more for each value, and codes take fewer.
+        if *field.data_type() == ColumnType::Symbol.arrow()
+            && column.uncompressed_size() / 4 > column.num_values()
+        {
+            *field = Field::clone(field).with_data_type(DataType::Utf8).into();
+        }
+    }
+    if fields[..] == stated.schema().fields()[..] {
+        return Ok(stated.clone());
+    }
+    let options = ArrowReaderOptions::new().with_schema(arrow_schema::Schema::new(fields).into());
+    ArrowReaderMetadata::try_new(stated.metadata().clone(), options)
 }
 
 /// Finds a row that no publish could hold, before any other has been published.

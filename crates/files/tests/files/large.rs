@@ -36,7 +36,7 @@ fn a_bad_last_row_refuses_the_file() {
 #[test]
 fn rows_beyond_the_memory_bound_are_read_again() {
     let (count, padding) = (1100, "x".repeat(64 << 10));
-    let text: String = (0..count).map(|n| format!("{n},{padding}\n")).collect();
+    let text: String = (0..count).map(|n| format!("{n},\"{padding}\r\n\n,\"\r\n")).collect();
     let check = |bytes: &[u8]| {
         let batches: Vec<_> =
             open(bytes, None, &ReadOptions::default()).unwrap().flatten().collect();
@@ -47,6 +47,15 @@ fn rows_beyond_the_memory_bound_are_read_again() {
     };
     let batches = check(format!("n,s\n{text}").as_bytes());
     check(&export(&schema("n int64, s string"), &batches, Format::Arrow, false));
+}
+
+#[test]
+fn symbols_that_never_repeat_come_back_from_parquet_as_symbols() {
+    let text: String = (0..5000).map(|n| format!("id{n},k{}\n", n % 3)).collect();
+    let (columns, options) = (schema("id symbol, kind symbol"), ReadOptions::default());
+    let import = open(format!("id,kind\n{text}"), Some(&columns), &options).unwrap();
+    let file = export(&columns, &Vec::from_iter(import.flatten()), Format::Parquet, false);
+    assert!(shown(open(file, None, &options)) == format!("{columns}\n{text}"));
 }
 
 #[test]

@@ -112,6 +112,12 @@ fn what_is_ambiguous_names_the_option_that_settles_it() {
     let counted =
         with("t\n86400\n", |o| (o.epoch, o.types) = (Some(Epoch::S), Some(schema("t date"))));
     assert_eq!(counted, "t date\n1970-01-02\n");
+    assert_names(&with("t\n86400\n", |o| o.epoch = Some(Epoch::S)), &["--epoch", "--types"]);
+
+    for skipped_or_repeated in ["t\n2024-03-10 02:30:00\n", "t\n2024-11-03 01:30:00\n"] {
+        let refused = with(skipped_or_repeated, |o| o.zone = Some("America/New_York".into()));
+        assert_names(&refused, &["line 2", "clocks in that zone"]);
+    }
 
     assert_names(&inferred(b"a,b\n1,x\n2,\xe9\n"), &["line 3", "--encoding"]);
     assert_eq!(with(b"a\n\xe9\n", |o| o.encoding = Some("latin1".into())), "a string\né\n");

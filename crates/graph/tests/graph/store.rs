@@ -1,5 +1,6 @@
 //! The store of a changing table's rows.
 
+use datafusion::arrow::array::AsArray;
 use tabletide_model::{Change, RowStore};
 
 use crate::rig::{lines, rows};
@@ -26,4 +27,25 @@ fn memory_follows_the_live_rows() {
     assert!(store.bytes() < 200_000, "{}", store.bytes());
     assert_eq!(lines(&[store.get(&[7, 0]).unwrap()]), ["symbol-499-7 text-7", "symbol-0-0 text-0"]);
     assert_eq!(store.len(), 100);
+}
+
+#[test]
+fn endless_symbols_are_kept_as_they_are_given() {
+    let mut store = RowStore::new(rows(COLUMNS, "").schema());
+    let name = |id: u64| format!("{id:0>200}");
+    let mut put = |ids: Vec<u64>, text: String| {
+        store.apply(&Change { removed: vec![], ids, rows: rows(COLUMNS, &text) }).unwrap();
+    };
+    put(vec![0], "null null".into());
+    for ids in Vec::from_iter(1..40_000).chunks(5000) {
+        put(ids.into(), ids.iter().map(|&id| format!("{} x,", name(id))).collect());
+    }
+    put(vec![5, 6, 7], "same a, null b, same c".into());
+    let found = store.get(&[0, 5, 6, 7, 8, 39_999]).unwrap();
+    let [eighth, last] = [8, 39_999].map(|id| format!("{} x", name(id)));
+    assert_eq!(
+        lines(std::slice::from_ref(&found)),
+        ["null null", "same a", "null b", "same c", &eighth, &last]
+    );
+    assert_eq!(found.column(0).as_any_dictionary().values().len(), 3, "no symbol is there twice");
 }

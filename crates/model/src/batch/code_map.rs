@@ -1,7 +1,9 @@
 //! What one source's symbol codes have turned out to be in one packer, so that each of its symbols
 //! is hashed once rather than once a row.
 
-use arrow_array::{Array, StringArray};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, StringArray, UInt32Array};
+use arrow_select::take::take;
 
 use super::Cells;
 use super::body::Codes;
@@ -19,6 +21,8 @@ pub(super) struct CodeMap {
     /// Held so that its addresses cannot come to mean other text.
     source: Option<StringArray>,
     generation: u64,
+    /// How many rows have come since either changed.
+    rows: usize,
     /// By the source's code. One more at the end stands for every code beyond them.
     codes: Vec<u32>,
     /// So many of the first codes are the same on both sides.
@@ -40,8 +44,9 @@ impl CodeMaps {
         if !same_source || map.generation != generation {
             *map = CodeMap { source: Some(text.clone()), generation, ..CodeMap::default() };
         }
-        // A large dictionary that may never come again is not worth a map.
-        let mapped = if same_source || text.len() <= 8 * rows { text.len() } else { 0 };
+        // A large dictionary is not worth the room until it has been much used.
+        map.rows += rows;
+        let mapped = if text.len() <= 8 * map.rows { text.len() } else { 0 };
         if map.codes.len() != mapped + 1 {
             map.codes.truncate(mapped);
             map.codes.resize(mapped + 1, UNKNOWN);
@@ -85,8 +90,13 @@ impl CodeMap {
         text: &StringArray,
         interner: &mut Interner,
     ) -> Result<Vec<u32>> {
-        let mapped = self.codes.len() - 1;
-        let mut codes = Vec::with_capacity(from.bytes.len() / from.width);
+        let (mapped, rows) = (self.codes.len() - 1, from.bytes.len() / from.width);
+        if interner.may_adopt(rows.min(text.len()))
+            && let Some(codes) = spelled(from, text).and_then(|all| interner.adopt(all.as_string()))
+        {
+            return Ok(codes);
+        }
+        let mut codes = Vec::with_capacity(rows);
         for (row, bytes) in from.bytes.chunks_exact(from.width).enumerate() {
             let code = Cells::word(bytes) as usize;
             if from.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
@@ -113,6 +123,11 @@ impl CodeMap {
         interner: &mut Interner,
     ) -> bool {
         let (mapped, rows) = (self.codes.len() - 1, from.bytes.len() / from.width);
+        if (1..=4 * rows).contains(&mapped)
+            && let Some(codes) = interner.adopt(text)
+        {
+            self.codes[..mapped].copy_from_slice(&codes);
+        }
         while self.same < mapped && mapped - self.same <= 4 * rows {
             let code = &mut self.codes[self.same];
             *code = if *code == UNKNOWN { interner.code(text.value(self.same)) } else { *code };
@@ -135,6 +150,15 @@ impl CodeMap {
         };
         greatest < self.same
     }
+}
+
+/// The text of each row, unless a code is not in the dictionary or that is far smaller.
+fn spelled(from: &Codes, text: &StringArray) -> Option<ArrayRef> {
+    let codes = from.bytes.chunks_exact(from.width).map(|code| Cells::word(code) as u32).collect();
+    let (codes, ends) = (UInt32Array::new(codes, from.nulls.clone()), text.value_offsets());
+    let length = |code: u32| Some((ends.get(code as usize + 1)? - ends[code as usize]) as usize);
+    let bytes: usize = codes.iter().flatten().map(length).sum::<Option<_>>()?;
+    (bytes <= 2 * text.value_data().len()).then(|| take(text, &codes, None).ok())?
 }
 
 #[inline]

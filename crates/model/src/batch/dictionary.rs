@@ -50,6 +50,11 @@ impl Dictionaries {
         self.symbols() + text.sum::<usize>()
     }
 
+    /// The memory that they take.
+    pub(super) fn room(&self) -> usize {
+        self.bytes() + 3 * self.symbols()
+    }
+
     /// The dictionaries of the chosen symbol columns.
     pub fn project(&self, nths: impl Iterator<Item = usize>) -> Arc<Self> {
         Arc::new(Self { id: self.id, columns: nths.map(|nth| self.shared(nth).clone()).collect() })
@@ -92,4 +97,11 @@ pub(super) fn attached(codes: Int32Array, greatest: usize, text: ArrayRef) -> Re
     ensure!(known, Protocol, "a batch has a symbol code that is not in its dictionary");
     // SAFETY: every code that is not null is below the number of values.
     Ok(Arc::new(unsafe { DictionaryArray::new_unchecked(codes, text) }))
+}
+
+/// Whether the shorter is the start of the longer, so that each code means the same in both.
+pub(super) fn begin_alike(a: &StringArray, b: &StringArray) -> bool {
+    let ends = &a.value_offsets()[..=a.len().min(b.len())];
+    let text = ends[0] as usize..ends[ends.len() - 1] as usize;
+    b.value_offsets().starts_with(ends) && a.value_data()[text.clone()] == b.value_data()[text]
 }

@@ -47,20 +47,15 @@ impl GrowingText {
         self.offsets.extend(&end.to_le_bytes());
     }
 
-    /// Adds strings of these lengths from the start of `text`, and returns the rest of it.
-    pub(super) fn extend<'a>(&mut self, lengths: &[u32], text: &'a str) -> Option<&'a str> {
-        let (before, mut used, mut whole) = (self.text.len, 0_usize, true);
-        let end = |&length: &u32| {
-            used = used.saturating_add(length as usize);
-            whole &= text.is_char_boundary(used);
-            (before.wrapping_add(used) as i32).to_le_bytes()
-        };
-        let ends: Vec<_> = lengths.iter().map(end).collect();
-        let fits = whole && i32::try_from(before + used).is_ok();
-        let (new, rest) = fits.then(|| text.split_at(used))?;
-        self.text.extend(new.as_bytes());
+    /// Adds every string of an array that has no nulls.
+    pub(super) fn extend(&mut self, more: &StringArray) {
+        let ends = more.value_offsets();
+        let text = &more.value_data()[ends[0] as usize..ends[ends.len() - 1] as usize];
+        let last = i32::try_from(self.text.len + text.len()).expect("dictionaries are bounded");
+        let shift = last - ends[ends.len() - 1];
+        let ends: Vec<_> = ends[1..].iter().map(|end| (end + shift).to_le_bytes()).collect();
+        self.text.extend(text);
         self.offsets.extend(ends.as_flattened());
-        Some(rest)
     }
 
     #[inline]

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow_array::Array;
+use arrow_array::{Array, StringArray};
 use arrow_buffer::Buffer;
 use serde::{Deserialize, Serialize};
 
+use super::dictionary::begin_alike;
 use super::growing::GrowingText;
+use super::new_symbols::NewSymbols;
 use super::{Batch, Dictionaries};
-use crate::{Result, ensure, error, limits};
+use crate::{Result, ensure, limits};
 
 /// A batch's shape, and the symbols that its reader has not seen.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,17 +20,13 @@ pub struct Head {
     width: u16,
     /// Whether the dictionaries start again, so that it needs nothing that came before.
     pub stands_alone: bool,
-    /// How many symbols each dictionary gains, or nothing if none does.
-    counts: Vec<u32>,
-    /// The length of each new symbol, and their text end to end.
-    lengths: Vec<u32>,
-    text: String,
+    symbols: Option<Box<NewSymbols>>,
 }
 
 impl Head {
     /// Whether it carries any symbols.
     pub fn adds_symbols(&self) -> bool {
-        !self.counts.is_empty()
+        self.symbols.is_some()
     }
 }
 
@@ -51,27 +49,21 @@ impl Encoder {
         }
         self.sent.resize(self.sent.len().max(dictionaries.columns.len()), 0);
         let grew = dictionaries.columns.iter().zip(&self.sent).any(|(d, &sent)| d.len() > sent);
-        let (rows, width) = (batch.rows as u32, batch.width as u16);
-        let mut head = Head { rows, width, stands_alone, ..Head::default() };
-        for (nth, sent) in self.sent.iter_mut().enumerate().filter(|_| grew) {
-            let dictionary = dictionaries.get(nth);
-            let new = *sent..dictionary.len();
-            *sent += new.len();
-            head.counts.push(new.len() as u32);
-            if !new.is_empty() {
-                let ends = &dictionary.value_offsets()[new.start..];
-                head.lengths.extend(ends.iter().zip(&ends[1..]).map(|(a, b)| (b - a) as u32));
-                let text = &dictionary.value_data()[ends[0] as usize..ends[new.len()] as usize];
-                head.text.push_str(str::from_utf8(text).expect("they are whole strings"));
-            }
-        }
-        head
+        let symbols = grew.then(|| {
+            let each = self.sent.iter_mut().enumerate().map(|(nth, sent)| {
+                let dictionary = dictionaries.get(nth);
+                (dictionary, std::mem::replace(sent, dictionary.len().max(*sent)))
+            });
+            NewSymbols::of(each).into()
+        });
+        Head { rows: batch.rows as u32, width: batch.width as u16, stands_alone, symbols }
     }
 }
 
 /// The reading end of a stream of batches.
 #[derive(Default)]
 pub struct Decoder {
+    /// Empty until the dictionaries first grow, which those of fleeting symbols never do.
     texts: Vec<GrowingText>,
     dictionaries: Arc<Dictionaries>,
 }
@@ -82,11 +74,11 @@ impl Decoder {
         let (rows, width) = (head.rows as usize, head.width as usize);
         let most = limits::BATCH_ROWS;
         ensure!(rows <= most, Limit, "a batch may have at most {most} rows");
-        if head.stands_alone && !self.texts.is_empty() {
-            *self = Self::default();
-        }
-        if head.adds_symbols() {
-            self.add(head)?;
+        match (&head.symbols, head.stands_alone) {
+            (Some(symbols), true) => self.start_again(symbols.read(0)?),
+            (Some(symbols), false) => self.add(&symbols.read(self.dictionaries.room())?),
+            (None, true) if !self.dictionaries.columns.is_empty() => *self = Self::default(),
+            (None, _) => {}
         }
         let (batch, most) =
             (Batch::new(rows, width, body, self.dictionaries.clone()), limits::FRAME_BYTES);
@@ -94,19 +86,34 @@ impl Decoder {
         Ok(batch)
     }
 
-    fn add(&mut self, Head { counts, lengths, text, .. }: &Head) -> Result<()> {
-        ensure!(counts.len() <= limits::COLUMNS, Limit, "a batch has too many dictionaries");
-        let held: usize = self.texts.iter().map(GrowingText::bytes).sum();
-        let most = limits::DICTIONARY_BYTES;
-        let fits = held + text.len() + 4 * lengths.len() <= most;
-        ensure!(fits, Limit, "dictionaries may have at most {most} bytes");
-        self.texts.resize_with(self.texts.len().max(counts.len()), GrowingText::default);
-        let (mut lengths, mut rest) = (&lengths[..], text.as_str());
-        for (dictionary, &count) in self.texts.iter_mut().zip(counts) {
-            rest = (lengths.split_off(..count as usize).and_then(|n| dictionary.extend(n, rest)))
-                .ok_or_else(|| error!(Protocol, "a batch's symbols are malformed"))?;
+    /// The log repeats its dictionaries every few megabytes. Their generation then goes on, and
+    /// with it whatever has been learnt about each code.
+    fn start_again(&mut self, all: Vec<StringArray>) {
+        let held = &self.dictionaries;
+        let rest = |(nth, whole): (usize, &StringArray)| {
+            let known = held.get(nth);
+            let more = whole.len().checked_sub(known.len())?;
+            begin_alike(known, whole).then(|| whole.slice(known.len(), more))
+        };
+        let may_go_on = (1..=all.len()).contains(&held.columns.len());
+        match may_go_on.then(|| all.iter().enumerate().map(rest).collect::<Option<Vec<_>>>()) {
+            Some(Some(rest)) if rest.iter().all(Array::is_empty) => {}
+            Some(Some(rest)) => self.add(&rest),
+            _ => {
+                let columns = all.into_iter().map(|text| Arc::new(text) as _).collect();
+                let dictionaries = Arc::new(Dictionaries { columns, ..Dictionaries::default() });
+                *self = Self { texts: Vec::new(), dictionaries };
+            }
         }
+    }
+
+    fn add(&mut self, more: &[StringArray]) {
+        for nth in self.texts.len()..more.len().max(self.dictionaries.columns.len()) {
+            let mut text = GrowingText::default();
+            text.extend(self.dictionaries.get(nth));
+            self.texts.push(text);
+        }
+        self.texts.iter_mut().zip(more).for_each(|(text, more)| text.extend(more));
         self.dictionaries = self.dictionaries.grown(self.texts.iter());
-        Ok(())
     }
 }

@@ -16,7 +16,8 @@ use crate::{Code, Result, Schema, ensure, limits};
 /// Dictionaries start again beyond this size, so that endless distinct symbols use bounded memory.
 const RESTART_BYTES: usize = 8 << 20;
 /// If symbols hardly repeated in all that, the next so many bytes of them are taken to be fleeting
-/// too. Their dictionaries start again while they still fit the processor's cache.
+/// too. Their dictionaries start again while they still fit the processor's cache, and
+/// with each batch that is large enough to need no hash table.
 const FLEETING_BYTES: usize = 32 * RESTART_BYTES;
 const FLEETING_RESTART_BYTES: usize = 256 << 10;
 
@@ -85,9 +86,8 @@ impl Packer {
                     &mut body,
                 )?;
             } else {
-                let interner = self.interner(nth);
-                let code = |symbol: Option<&str>| symbol.map_or(0, |symbol| interner.code(symbol));
-                let codes: Vec<u32> = column.as_string::<i32>().iter().map(code).collect();
+                let mut codes = Vec::new();
+                self.interner(nth).codes(column.as_string(), &mut codes);
                 body.words(&codes, self.code_width(nth), column.nulls());
             }
         }
@@ -176,7 +176,9 @@ impl Packer {
         if after > RESTART_BYTES && 5 * self.dictionaries.symbols() > 4 * self.rows {
             self.fleeting = FLEETING_BYTES;
         }
-        if after > if self.fleeting > 0 { FLEETING_RESTART_BYTES } else { RESTART_BYTES } {
+        let is_fleeting = self.fleeting > 0
+            && (after > FLEETING_RESTART_BYTES || self.interners.iter().any(Interner::has_adopted));
+        if is_fleeting || after > RESTART_BYTES {
             self.restart();
         }
         check_size(rows, batch.row_bytes() + after - before).map(|()| batch)

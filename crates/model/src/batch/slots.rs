@@ -14,6 +14,10 @@ use serde::{Deserialize, Serialize};
 use super::{Batch, Cells, Symbols, fixed_bytes};
 use crate::{Column, ColumnType, Result, Schema, ensure};
 
+/// Symbols that take more than this, and of which few are in two slots, are kept as plain text.
+/// A dictionary of them would save nothing, and miss the processor's cache for every value.
+const PLAIN_BYTES: usize = 2 << 20;
+
 /// Values in numbered slots. It takes its type from the first that it is given, and copies them,
 /// so it keeps no batch alive. A slot that was never set is null.
 #[derive(Default, Serialize, Deserialize)]
@@ -25,12 +29,15 @@ pub struct Slots {
 #[derive(Serialize, Deserialize)]
 enum Values {
     /// The width of each value, and all of them end to end.
-    Fixed(usize, Vec<u8>),
+    Fixed(usize, #[serde(with = "serde_bytes")] Vec<u8>),
     /// Each value, and their bytes in all. A list is packed as a batch of one row.
-    Varying(Vec<Box<[u8]>>, usize),
+    Varying(Vec<Cell>, usize),
     /// Codes, their text, and its size when it last had no unused symbol.
     Symbols(Vec<u32>, Box<Symbols>, usize),
 }
+
+#[derive(Default, Serialize, Deserialize)]
+struct Cell(#[serde(with = "serde_bytes")] Box<[u8]>);
 
 /// Runs `$body` with the constant `$n` equal to `$width`, so that values move as whole words.
 macro_rules! with_width {
@@ -50,7 +57,15 @@ fn stored(column_type: &ColumnType) -> DataType {
 }
 
 fn as_type(array: ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(if array.data_type() == to { array } else { cast(&array, to)? })
+    match (array.data_type(), to) {
+        (from, _) if from == to => Ok(array),
+        (DataType::Binary, DataType::Dictionary(..)) => {
+            let (mut symbols, mut codes) = (Symbols::default(), Vec::new());
+            symbols.encode(&cast(&array, &DataType::Utf8)?, &mut codes)?;
+            symbols.attach(codes, array.nulls().cloned())
+        }
+        _ => Ok(cast(&array, to)?),
+    }
 }
 
 impl Slots {
@@ -87,7 +102,7 @@ impl Slots {
         let Some(valid) = self.valid.get_mut(slot as usize) else { return };
         *valid = false;
         if let Some((_, Values::Varying(cells, bytes))) = &mut self.values {
-            *bytes -= std::mem::take(&mut cells[slot as usize]).len();
+            *bytes -= std::mem::take(&mut cells[slot as usize]).0.len();
         }
     }
 
@@ -114,6 +129,11 @@ impl Slots {
             **symbols = Symbols::default();
             symbols.encode(&all, codes)?;
             *before = symbols.bytes();
+            if *before > PLAIN_BYTES && 2 * symbols.count() > all.len() - all.null_count() {
+                let slots: Vec<_> = (0..all.len() as u32).collect();
+                self.values = Some((ColumnType::String, Values::Varying(Vec::new(), 0)));
+                return self.set(&slots, &all);
+            }
         }
         Ok(())
     }
@@ -141,7 +161,7 @@ impl Values {
                 });
             }
             Self::Varying(cells, bytes) => {
-                cells.resize_with(length, Box::default);
+                cells.resize_with(length, Cell::default);
                 let plain = Cells::of(array);
                 for (row, &slot) in slots.iter().enumerate() {
                     let cell: Box<[u8]> = match &plain {
@@ -149,7 +169,7 @@ impl Values {
                         None => Batch::pack(&[array.slice(row, 1)], Arc::default()).body[..].into(),
                     };
                     *bytes += cell.len();
-                    *bytes -= std::mem::replace(&mut cells[slot as usize], cell).len();
+                    *bytes -= std::mem::replace(&mut cells[slot as usize].0, cell).len();
                 }
             }
             Self::Symbols(codes, symbols, _) => {
@@ -179,7 +199,7 @@ impl Values {
             }
             Self::Varying(cells, _) => {
                 let is_valid = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-                let cell = |row: usize| is_valid(row).then(|| &*cells[slots[row] as usize]);
+                let cell = |row: usize| is_valid(row).then(|| &*cells[slots[row] as usize].0);
                 let bytes: usize = (0..slots.len()).filter_map(cell).map(<[u8]>::len).sum();
                 ensure!(bytes < 1 << 31, Limit, "a column may change by at most 2 GiB in a cycle");
                 let cells: ArrayRef = Arc::new((0..slots.len()).map(cell).collect::<BinaryArray>());

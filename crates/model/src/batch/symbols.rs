@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, DictionaryArray, Int32Array, StringArray};
 use arrow_buffer::NullBuffer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::dictionary::attached;
+use super::dictionary::{attached, begin_alike};
 use super::interner::Interner;
 use crate::{Result, ensure};
 
@@ -92,13 +92,6 @@ impl CodeCache {
     }
 }
 
-/// Whether the shorter is the start of the longer, so that each code means the same in both.
-fn begin_alike(a: &StringArray, b: &StringArray) -> bool {
-    let ends = &a.value_offsets()[..=a.len().min(b.len())];
-    let text = ends[0] as usize..ends[ends.len() - 1] as usize;
-    b.value_offsets().starts_with(ends) && a.value_data()[text.clone()] == b.value_data()[text]
-}
-
 /// A dictionary that only grows.
 #[derive(Default)]
 pub struct Symbols {
@@ -110,6 +103,11 @@ impl Symbols {
     /// The size of the dictionary.
     pub fn bytes(&self) -> usize {
         self.interner.text.bytes()
+    }
+
+    /// How many symbols it has.
+    pub(super) fn count(&self) -> usize {
+        self.interner.text.len()
     }
 
     /// Adds to `out` the code of each row of text or symbols. That of a null means nothing.
@@ -125,10 +123,7 @@ impl Symbols {
                     false => 0,
                 });
             }
-            None => {
-                let text = array.as_string::<i32>();
-                out.extend((0..text.len()).map(|row| interner.code(text.value(row))));
-            }
+            None => interner.codes(array.as_string(), out),
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! A chunk cut into cells: the form that CSV and JSON Lines share.
 
+use arrow_array::ArrayRef;
+use arrow_array::builder::{ArrayBuilder, StringBuilder};
 use tabletide_model::Error;
 
 use crate::NULL_MARK;
@@ -66,6 +68,12 @@ pub(super) struct Cells<'a> {
 }
 
 impl<'a> Cells<'a> {
+    /// Those that are not blank, each with its row.
+    #[inline]
+    pub(super) fn filled(&self) -> impl Iterator<Item = (usize, Span)> + 'a {
+        self.spans.iter().copied().enumerate().filter(|(_, span)| !span.is_blank())
+    }
+
     #[inline]
     pub(super) fn text(&self, span: Span) -> &'a str {
         let range = span.range();
@@ -100,6 +108,34 @@ impl<'a> Cells<'a> {
                 | "None"
         );
         (!missing).then_some(text)
+    }
+}
+
+/// Text for some of a column's rows. The nulls between them are added a run at a time.
+pub(super) struct Strings(StringBuilder);
+
+impl Strings {
+    pub(super) fn for_cells(cells: Cells) -> Self {
+        let bytes = cells.spans.iter().map(|span| span.range().len()).sum();
+        Self(StringBuilder::with_capacity(cells.spans.len(), bytes))
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, row: usize, text: &str) {
+        self.skip_to(row);
+        self.0.append_value(text);
+    }
+
+    pub(super) fn finish(mut self, rows: usize) -> ArrayRef {
+        self.skip_to(rows);
+        ArrayBuilder::finish(&mut self.0)
+    }
+
+    #[inline]
+    fn skip_to(&mut self, row: usize) {
+        if row > self.0.len() {
+            self.0.append_nulls(row - self.0.len());
+        }
     }
 }
 

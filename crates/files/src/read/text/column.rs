@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::{NullBufferBuilder, StringBuilder};
+use arrow_array::builder::NullBufferBuilder;
 use arrow_array::{ArrayRef, Int64Array, ListArray};
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::Field;
 use tabletide_model::{ColumnType, Error, Result, convert, error};
 
-use super::cells::{Cells, Span};
+use super::cells::{Cells, Span, Strings};
 use super::reading::{Origin, Reading, Style};
 use super::{dates, json, numbers};
 use crate::escape::quoted;
@@ -71,10 +71,11 @@ impl ColumnReader<'_> {
         if let Some(row) = stray {
             return Err(self.refuse(cells, row, "it is another kind of value"));
         }
-        let bytes = cells.spans.iter().map(|span| span.range().len()).sum();
-        let mut strings = StringBuilder::with_capacity(cells.spans.len(), bytes);
-        cells.spans.iter().for_each(|&span| strings.append_option(cells.string(span)));
-        Ok(Arc::new(strings.finish()))
+        let mut strings = Strings::for_cells(cells);
+        for (row, span) in cells.filled() {
+            cells.string(span).inspect(|text| strings.put(row, text));
+        }
+        Ok(strings.finish(cells.spans.len()))
     }
 
     /// Gives up at the first cell that needs more thought.
@@ -96,14 +97,10 @@ impl ColumnReader<'_> {
     }
 
     fn respelled(&self, cells: Cells, evidence: &mut Evidence) -> Result<ArrayRef> {
-        let bytes = cells.spans.iter().map(|span| span.range().len()).sum();
-        let mut strict = StringBuilder::with_capacity(cells.spans.len(), bytes);
+        let mut strict = Strings::for_cells(cells);
         let (mut spelled, mut rival) = (String::new(), String::new());
-        for (row, &span) in cells.spans.iter().enumerate() {
-            let Some(text) = cells.value(span) else {
-                strict.append_null();
-                continue;
-            };
+        for (row, span) in cells.filled() {
+            let Some(text) = cells.value(span) else { continue };
             let is_json_number = cells.json && !span.is_quoted();
             let style = match self.reading.style {
                 Some(Style::Mark(_)) if is_json_number => Some(Style::POINT),
@@ -116,22 +113,22 @@ impl ColumnReader<'_> {
                 && style == Some(Style::POINT)
                 && numbers::is_plain(text.as_bytes())
             {
-                strict.append_value(text);
+                strict.put(row, text);
                 continue;
             }
             spelled.clear();
             let respelled = self.respell(text, style, &mut spelled);
             if let Err(why) = respelled.and_then(|()| self.vet(cells, span, &spelled)) {
                 // An earlier cell may be wrong too, in a way that only conversion shows.
-                self.typed(&(Arc::new(strict.finish()) as ArrayRef))?;
+                self.typed(&strict.finish(row))?;
                 return Err(self.refuse(cells, row, why));
             }
             if !is_known {
                 self.weigh(text, &spelled, row, &mut rival, evidence);
             }
-            strict.append_value(&spelled);
+            strict.put(row, &spelled);
         }
-        Ok(Arc::new(strict.finish()))
+        Ok(strict.finish(cells.spans.len()))
     }
 
     /// Notes what a cell says about the choice between two styles.

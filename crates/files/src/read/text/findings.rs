@@ -14,6 +14,13 @@ pub(super) struct Fault {
     pub(super) error: Error,
 }
 
+impl Fault {
+    /// Whether the cell is a time that its zone's clocks skip or repeat.
+    pub(super) fn is_of_clocks(&self) -> bool {
+        self.error.message().contains(": clocks in that zone")
+    }
+}
+
 /// What is known about one column. Chunks can be merged in any order.
 #[derive(Default)]
 pub(super) struct Findings {
@@ -42,7 +49,8 @@ impl Findings {
     }
 
     fn keep_furthest(&mut self, fault: Fault) {
-        if self.failure.as_ref().is_none_or(|known| known.line < fault.line) {
+        let reach = |fault: &Fault| (fault.line, fault.is_of_clocks());
+        if self.failure.as_ref().is_none_or(|known| reach(known) < reach(&fault)) {
             self.failure = Some(fault);
         }
     }

@@ -20,8 +20,8 @@ pub(super) struct Pass {
     pub(super) findings: Vec<Findings>,
     /// Whether chunks were read in different ways, so that the pass must be made again.
     pub(super) is_mixed: bool,
-    /// The first chunks, by number.
-    pub(super) kept: BTreeMap<usize, Arrays>,
+    /// The first chunks by number, each with the line after it.
+    pub(super) kept: BTreeMap<usize, (Arrays, u64)>,
     pub(super) chunks: usize,
     pub(super) rows: u64,
     /// JSON keys that are not yet columns, with the chunk and the place where they first appear.
@@ -35,6 +35,15 @@ pub(super) struct Pass {
 struct Feed {
     chunks: Chunks,
     count: usize,
+}
+
+/// Where a chunk is in its file.
+#[derive(Clone, Copy)]
+struct Place {
+    number: usize,
+    next_line: u64,
+    /// Bytes up to its end.
+    done: u64,
 }
 
 impl Pass {
@@ -61,7 +70,7 @@ impl Pass {
         pass.fault.take().map_or(Ok(pass), |fault| Err(fault.error))
     }
 
-    fn add(&mut self, number: usize, converted: Converted) {
+    fn add(&mut self, Place { number, next_line, .. }: Place, converted: Converted) {
         for (known, found) in self.findings.iter_mut().zip(converted.findings) {
             self.is_mixed |= self.chunks > 0 && known.choice != found.choice;
             known.merge(found);
@@ -79,7 +88,7 @@ impl Pass {
         self.kept_bytes += size(&converted.arrays);
         self.is_full |= self.kept_bytes > KEPT_BYTES;
         if !self.is_full || number == 0 {
-            self.kept.insert(number, converted.arrays);
+            self.kept.insert(number, (converted.arrays, next_line));
         }
     }
 
@@ -89,11 +98,13 @@ impl Pass {
 }
 
 impl Feed {
-    fn next(&mut self, plan: &Plan) -> Result<Option<(usize, Chunk, u64)>, Fault> {
+    fn next(&mut self, plan: &Plan) -> Result<Option<(Place, Chunk)>, Fault> {
         let chunk = self.chunks.next(plan.layout.rows());
         let chunk = chunk.map_err(|error| Fault { at: 0, line: self.chunks.line, error })?;
+        let place =
+            Place { number: self.count, next_line: self.chunks.line, done: self.chunks.done };
         self.count += 1;
-        Ok(chunk.map(|chunk| (self.count - 1, chunk, self.chunks.done)))
+        Ok(chunk.map(|chunk| (place, chunk)))
     }
 }
 
@@ -104,10 +115,10 @@ fn work(plan: &Plan, feed: &Mutex<Feed>, pass: &Mutex<Pass>, progress: &mut dyn 
             Pass { fault: Some(_), .. } => return Ok(false),
             pass => pass.findings.iter().map(|found| found.choice).collect(),
         };
-        let Some((number, chunk, done)) = lock(feed).next(plan)? else { return Ok(false) };
+        let Some((place, chunk)) = lock(feed).next(plan)? else { return Ok(false) };
         let converted = plan.convert(&chunk, &choices, &mut grid)?;
-        lock(pass).add(number, converted);
-        progress(done);
+        lock(pass).add(place, converted);
+        progress(place.done);
         Ok(true)
     };
     while step().unwrap_or_else(|fault| {

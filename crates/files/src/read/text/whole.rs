@@ -37,13 +37,13 @@ pub(in crate::read) fn check(
             progress(total, Some(total));
             return import(plan, pass, &file);
         }
-        (chunks, findings) = (first_row(&file, &plan)?, pass.findings);
+        (chunks, findings) = (from_line(&file, &plan, plan.layout.data_line)?, pass.findings);
     }
 }
 
-fn first_row(file: &Region, plan: &Plan) -> Result<Chunks> {
+fn from_line(file: &Region, plan: &Plan, line: u64) -> Result<Chunks> {
     let mut chunks = Chunks::new(Box::new(file.clone()), plan.options.encoding.as_deref(), false)?;
-    chunks.skip_to(plan.layout.data_line)?;
+    chunks.skip_to(line)?;
     Ok(chunks)
 }
 
@@ -70,11 +70,11 @@ fn import(plan: Plan, pass: Pass, file: &Region) -> Result<Import> {
         None => infer(&plan, &pass, &mut notes)?,
     };
     let choices = pass.findings.iter().map(|found| found.choice).collect();
-    let rest = match pass.kept.len() < pass.chunks {
-        true => Some(read_again(first_row(file, &plan)?, plan, choices, &pass)),
-        false => None,
+    let rest = match pass.kept.last_key_value().filter(|_| pass.kept.len() < pass.chunks) {
+        Some((_, &(_, line))) => Some(read_again(from_line(file, &plan, line)?, plan, choices)),
+        None => None,
     };
-    let parts = pass.kept.into_values().map(Ok).chain(rest.into_iter().flatten());
+    let parts = pass.kept.into_values().map(|kept| Ok(kept.0)).chain(rest.into_iter().flatten());
     Ok(Import::new(schema, Some(pass.rows), notes, Box::new(parts)))
 }
 
@@ -83,18 +83,14 @@ fn read_again(
     mut chunks: Chunks,
     plan: Plan,
     choices: Vec<usize>,
-    pass: &Pass,
-) -> impl Iterator<Item = Result<Arrays>> + use<> {
-    let mut to_skip: usize = pass.kept.values().map(|arrays| arrays[0].len()).sum();
+) -> impl Iterator<Item = Result<Arrays>> {
     let (mut grid, rows) = (Grid::default(), plan.layout.rows());
     std::iter::from_fn(move || chunks.next(rows).transpose()).map(move |chunk| {
         let converted = plan.convert(&chunk?, &choices, &mut grid).map_err(|fault| fault.error)?;
         let is_same =
             converted.findings.iter().map(|found| found.choice).eq(choices.iter().copied());
         ensure!(is_same, Io, "the file changed while it was being read");
-        let skipped = to_skip.min(converted.rows);
-        to_skip -= skipped;
-        Ok(converted.arrays.iter().map(|a| a.slice(skipped, converted.rows - skipped)).collect())
+        Ok(converted.arrays)
     })
 }
 
@@ -105,12 +101,20 @@ fn infer(plan: &Plan, pass: &Pass, notes: &mut Vec<String>) -> Result<Schema> {
         Invalid,
         "the file has no values to take the columns' types from; create the table first"
     );
+    let is_time = |column: &Column| {
+        matches!(column.column_type, ColumnType::Date | ColumnType::Timestamp(..))
+    };
+    ensure!(
+        plan.options.epoch.is_none() || plan.options.typed().iter().any(is_time),
+        Invalid,
+        "--epoch cannot tell which numbers are times; name their columns, as in --types \"ts timestamp\""
+    );
     let mut columns = Vec::new();
     for (position, (name, found)) in names.iter().zip(&pass.findings).enumerate() {
         let mut column_type = plan.readings[position][found.choice].column_type.clone();
         if column_type == ColumnType::String && plan.given_type(name).is_none() {
             notes.extend(why_text(found)?);
-            if repeats(pass.kept.values(), position) {
+            if repeats(pass.kept.values().map(|kept| &kept.0), position) {
                 column_type = ColumnType::Symbol;
             }
         }
@@ -121,15 +125,13 @@ fn infer(plan: &Plan, pass: &Pass, notes: &mut Vec<String>) -> Result<Schema> {
 
 /// The cell that made text of a column that began as something else.
 fn why_text(found: &Findings) -> Result<Option<String>> {
-    let Some(fault) = found.furthest_failure().filter(|_| found.has_fitted) else {
-        return Ok(None);
-    };
+    let Some(fault) = found.furthest_failure() else { return Ok(None) };
     let message = fault.error.message();
     // Such a cell is a time, and only its zone is in question.
-    if message.ends_with("(--zone)") || message.contains(": clocks in that zone") {
+    if fault.is_of_clocks() || found.has_fitted && message.ends_with("(--zone)") {
         return Err(error!(Value, "{message}; or keep the column as text with --types"));
     }
-    Ok(Some(format!("{message}; so the column is text")))
+    Ok(found.has_fitted.then(|| format!("{message}; so the column is text")))
 }
 
 fn repeats<'a>(chunks: impl Iterator<Item = &'a Arrays>, position: usize) -> bool {
