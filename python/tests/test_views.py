@@ -174,6 +174,19 @@ def test_shared_tables_of_every_shape(server, client):
         eventually(lambda: other.tables() == [])
 
 
+def test_a_large_cycle_is_shared_whole(client):
+    graph = UpdateGraph(manual=True)
+    table, publisher = table_publisher("t", "k symbol, v int64", update_graph=graph)
+    share = client.share(table, "t")
+    for rows in (100_000, 70_000):
+        for first in range(0, rows, 1000):
+            publisher.add({"k": [f"k{first}"] * 1000, "v": range(first, first + 1000)})
+        graph.step()
+        share.flush()
+        found = client.sql("select count(*), count(distinct k), sum(v) from t")
+        assert ordered(found) == [(rows, rows // 1000, sum(range(rows)))]
+
+
 def test_losing_the_server_ends_a_share_and_nothing_else(server, client, caplog):
     graph = UpdateGraph(manual=True)
     table, publisher = table_publisher("t", "v int32", update_graph=graph)

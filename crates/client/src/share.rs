@@ -46,6 +46,15 @@ impl Client {
 impl Share {
     /// Sends one cycle, without waiting for an answer. Only a changing table's needs ids.
     pub fn cycle(&mut self, change: &Change) -> Result<()> {
+        self.send(change, true)
+    }
+
+    /// Sends some of a large cycle. Nobody sees it until [`cycle`](Self::cycle) has sent more rows.
+    pub fn part(&mut self, change: &Change) -> Result<()> {
+        self.send(change, false)
+    }
+
+    fn send(&mut self, change: &Change, ends_cycle: bool) -> Result<()> {
         let with_ids = self.shape == Shape::Changing;
         let fits = !with_ids || change.ids.len() == change.rows.num_rows();
         ensure!(fits, Invalid, "each row of a changing table needs an id");
@@ -58,7 +67,7 @@ impl Share {
         while let Some((batch, removed)) = parts.next() {
             let own =
                 ids.split_off(..batch.rows()).filter(|_| with_ids).map(Buffer::from_slice_ref);
-            let (head, last) = (self.encoder.head(&batch), parts.peek().is_none());
+            let (head, last) = (self.encoder.head(&batch), ends_cycle && parts.peek().is_none());
             let cycle =
                 Message::Cycle(Cycle { head, with_ids, removed: removed.len() as u32, last });
             let removed = Buffer::from_slice_ref(removed);

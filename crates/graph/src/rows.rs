@@ -159,15 +159,7 @@ impl Joiner {
         schema: &SchemaRef,
         rows: usize,
     ) -> Result<Vec<Rows>> {
-        let (mut gathered, mut start, mut waiting) = (Vec::new(), 0, 0);
-        for (nth, part) in parts.iter().enumerate() {
-            waiting += part.len;
-            if waiting >= rows || parts.get(nth + 1).is_none_or(|next| next.len >= rows) {
-                gathered.push(self.join(&parts[start..=nth], schema)?);
-                (start, waiting) = (nth + 1, 0);
-            }
-        }
-        Ok(gathered)
+        runs(parts, rows).map(|run| self.join(run, schema)).collect()
     }
 
     /// Text or symbols, as symbols of the dictionary that it keeps for that column.
@@ -186,6 +178,19 @@ impl Joiner {
         });
         symbols.attach(codes, nulls)
     }
+}
+
+/// Cuts batches into runs that end once they have so many `rows`, or before a batch that has.
+pub(crate) fn runs(mut parts: &[Rows], rows: usize) -> impl Iterator<Item = &[Rows]> {
+    std::iter::from_fn(move || {
+        let mut waiting = parts.first()?.len;
+        let joins = |next: &&Rows| {
+            let has_room = waiting < rows && next.len < rows;
+            waiting += next.len;
+            has_room
+        };
+        parts.split_off(..1 + parts[1..].iter().take_while(joins).count())
+    })
 }
 
 pub(crate) fn is_symbol(data_type: &DataType) -> bool {

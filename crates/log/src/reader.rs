@@ -16,6 +16,9 @@ use crate::thin::Large;
 
 /// About how much one read takes in.
 const READ_BYTES: u64 = 1 << 20;
+/// A read of some columns goes on until it has this much of them, or so many publishes.
+const THIN_BYTES: usize = 256 << 10;
+const THIN_PUBLISHES: usize = 32;
 
 /// What one read found.
 pub struct Read {
@@ -68,7 +71,7 @@ impl Reader {
     /// Reads the first of `offsets`, which must be committed. It may read on beyond their end.
     pub fn read(&mut self, offsets: Range<Offset>) -> Result<Read> {
         let mut read = Read { rows: Vec::new(), scanned: offsets.start };
-        while read.rows.is_empty() && read.scanned < offsets.end {
+        while self.wants_more(&read.rows) && read.scanned < offsets.end {
             let from = read.scanned;
             let Some(span) = self.span(from) else { return Err(missing(from..offsets.end)) };
             let segment = span.segment;
@@ -82,6 +85,14 @@ impl Reader {
             }
         }
         Ok(read)
+    }
+
+    fn wants_more(&self, so_far: &[Rows]) -> bool {
+        let bytes = |Rows { batch, .. }: &Rows| batch.body().len() + batch.dictionaries().bytes();
+        let is_little = || {
+            so_far.len() < THIN_PUBLISHES && so_far.iter().map(bytes).sum::<usize>() < THIN_BYTES
+        };
+        so_far.is_empty() || self.columns.is_some() && is_little()
     }
 
     fn span(&self, from: Offset) -> Option<Span> {

@@ -68,7 +68,8 @@ const MAGIC: &[u8; 12] = b"Tabletide\r\n\0";
 /// length of the value that follows. No later version may change this much.
 pub(crate) fn wrap(value: &impl Serialize) -> Vec<u8> {
     // Views' state can be gigabytes, so it is encoded in place after the checksum and the length.
-    let head = [&MAGIC[..], &[0; 4], &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
+    let mut head = [&MAGIC[..], &[0; 4], &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
+    head.reserve_exact(postcard::experimental::serialized_size(value).unwrap_or(0));
     let mut bytes = postcard::to_extend(value, head).expect("encoding to memory cannot fail");
     let (sum, rest) = bytes[MAGIC.len()..].split_at_mut(4);
     let length = (rest.len() - 8) as u32;

@@ -8,7 +8,7 @@ mod symbols;
 mod writers;
 
 pub(crate) use admission::{Admission, Admitted};
-pub(crate) use publisher::Publish;
+pub(crate) use publisher::{Publish, SHARE_BYTES};
 pub use publisher::{Publisher, Ticket};
 pub(crate) use symbols::Symbols;
 pub(crate) use writers::Writers;

@@ -22,7 +22,7 @@ use crate::engine::Shared;
 use crate::table::Table;
 
 /// A smaller batch is always copied, which costs little and lets its frame's memory go.
-const SHARE_BYTES: usize = 4 << 10;
+pub(crate) const SHARE_BYTES: usize = 4 << 10;
 
 /// A checked batch, in the table's codes, that has no offsets yet.
 pub(crate) struct Publish {

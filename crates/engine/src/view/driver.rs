@@ -27,6 +27,8 @@ const STACK_BYTES: usize = 64 << 20;
 /// Checkpoints are at least this far apart, and take at most this part of the time.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
 const CHECKPOINT_SHARE: u32 = 20;
+/// One that is due waits so long for views that are catching up, since it would soon be stale.
+const CATCHING_UP: Duration = Duration::from_secs(30);
 
 pub(super) enum Command {
     Create(Session, Subject, String, oneshot::Sender<Result<Arc<Table>>>),
@@ -158,6 +160,7 @@ impl Driver {
                 inlets.map(|inlet| inlet.root().changed.clone().notified_owned()).collect();
             // A checkpoint comes only after a cycle, when no view has changes of another to take in.
             let is_behind = self.cycle().await;
+            let delay = if is_behind { CATCHING_UP } else { Duration::ZERO };
             match command.take() {
                 Some(Some(Command::Create(session, subject, text, reply))) => {
                     let made = create::create(&session, subject, text).await;
@@ -180,7 +183,7 @@ impl Driver {
                 }
                 Some(Some(Command::Checkpoint(reply))) => drop(reply.send(self.checkpoint())),
                 Some(None) => return self.due.map_or((), |_| self.checkpoint_or_warn()),
-                None if self.due.is_some_and(|due| due <= Instant::now()) => {
+                None if self.due.is_some_and(|due| due + delay <= Instant::now()) => {
                     self.checkpoint_or_warn()
                 }
                 None => {}

@@ -10,8 +10,8 @@ use tabletide_model::{
 };
 
 use super::Derived;
-use crate::catalog::encode;
 use crate::chunk::Chunk;
+use crate::publish::SHARE_BYTES;
 use crate::table::Table;
 
 /// The rows of one table that have ids.
@@ -98,7 +98,10 @@ impl Table {
         let derived = self.derived.as_ref().expect("only such a table is fed");
         let Contents { packer, maps, .. } = &mut *derived.contents.lock();
         let (mut chunks, schema, _) = self.begin_cycle(now)?;
-        let repack = |batch: &Batch| packer.repack(&batch.check(&schema)?, maps, false);
+        // The memory around a batch holds only more of the same client's.
+        let repack = |batch: &Batch| {
+            packer.repack(&batch.check(&schema)?, maps, batch.body().len() >= SHARE_BYTES)
+        };
         let batches = batches.iter().filter(|batch| batch.rows() > 0).map(repack);
         chunks.add(batches.collect::<Result<_>>()?, &[], Kind::Append);
         self.end_cycle(chunks);
@@ -141,7 +144,9 @@ impl Table {
     /// A view's rows, for its checkpoint.
     pub(super) fn save_rows(&self) -> Vec<u8> {
         let contents = self.derived.as_ref().expect("it is a view").contents.lock();
-        encode(&contents.rows.as_ref().map(|store| &store.rows))
+        let room = Vec::with_capacity(contents.rows.as_ref().map_or(0, RowStore::bytes));
+        let rows = contents.rows.as_ref().map(|store| &store.rows);
+        postcard::to_extend(&rows, room).expect("encoding to memory cannot fail")
     }
 
     /// Takes in rows that were [saved](Self::save_rows), as one cycle.

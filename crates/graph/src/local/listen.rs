@@ -12,7 +12,10 @@ use super::node::{Layout, Node};
 use super::port::Port;
 use super::{Table, contained};
 use crate::Set;
-use crate::rows::{Delta, Joiner, Rows};
+use crate::rows::{Delta, Joiner, Rows, runs};
+
+/// So many rows stay in the processor's cache from when they are joined until they are sent.
+const PART_ROWS: usize = 1 << 15;
 
 /// What a table did in one cycle. Its rows are put together only when they are asked for.
 #[derive(Clone)]
@@ -63,9 +66,15 @@ impl Update {
         self.is_replay
     }
 
-    /// The new and changed rows. Only a changing table gives ids, and says which rows left.
-    pub fn change(&self) -> Result<Change> {
-        self.delta.change(&self.schema)
+    /// The new and changed rows, in parts. Only a changing table gives ids, and says which rows left.
+    pub(super) fn parts(&self) -> impl Iterator<Item = Result<Change>> {
+        let (Self { delta, schema, .. }, mut joiner) = (self, Joiner::default());
+        let whole = (self.shape == Shape::Changing).then(|| delta.change(schema));
+        let added = if whole.is_some() { &[][..] } else { &delta.added };
+        whole.into_iter().chain(runs(added, PART_ROWS).map(move |run| {
+            let rows = joiner.join(run, schema)?.batch(schema)?;
+            Ok(Change { removed: Vec::new(), ids: Vec::new(), rows })
+        }))
     }
 
     /// Those of `rows` whose ids are also in `other`, or those whose ids are not.

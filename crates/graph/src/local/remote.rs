@@ -130,12 +130,22 @@ struct Sending {
 
 impl Sending {
     fn send(&self, update: &Update) -> Result<()> {
-        let (change, mut share) = (update.change()?, self.share.lock());
-        let Some(open) = share.as_mut().filter(|_| !change.is_empty()) else { return Ok(()) };
-        let sent = open
-            .cycle(&change)
-            .and_then(|()| if update.is_replay() { open.flush() } else { Ok(()) });
-        sent.inspect_err(|_| *share = None)
+        let mut share = self.share.lock();
+        let Some(open) = share.as_mut() else { return Ok(()) };
+        let mut parts =
+            update.parts().filter(|part| !part.as_ref().is_ok_and(Change::is_empty)).peekable();
+        while let Some(part) = parts.next().transpose()? {
+            let sent = match parts.peek() {
+                Some(_) => open.part(&part),
+                None if update.is_replay() => open.cycle(&part).and_then(|()| open.flush()),
+                None => open.cycle(&part),
+            };
+            if sent.is_err() {
+                *share = None;
+                return sent;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -5,15 +5,19 @@ use std::hash::BuildHasher;
 use datafusion::arrow::array::{ArrayRef, AsArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::float_semantics::normalize_floats;
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use foldhash::quality::RandomState;
 use serde::{Deserialize, Serialize, Serializer};
 use smallvec::SmallVec;
 use tabletide_model::Result;
 use tabletide_model::batch::CodeCache;
 
+use super::by_hash::ByHash;
 use super::rank::Ranks;
 use crate::rows::{Joiner, Rows};
+
+/// The slots of more groups than this miss the processor's cache, and are fetched ahead.
+const CACHED_GROUPS: usize = 1 << 17;
+const AHEAD_ROWS: usize = 64;
 
 /// Most keys are short, and then take no memory of their own.
 #[derive(Deserialize)]
@@ -37,9 +41,9 @@ pub(super) struct Keys {
     keys: Vec<Option<Key>>,
     free: Vec<u32>,
     key_bytes: usize,
-    /// Each group with its key's hash, so that growing reads no key. It is made anew after a load.
+    /// It is made anew after a load.
     #[serde(skip)]
-    groups: HashTable<(u32, u32)>,
+    groups: ByHash,
     #[serde(skip)]
     hasher: RandomState,
     /// When the key is one symbol, a row's group follows from its code alone.
@@ -76,14 +80,20 @@ impl Keys {
         let (ranks, mut key, mut new) = (Ranks::of_all(&columns)?, Vec::new(), Vec::new());
         let mut cache = std::mem::take(&mut self.cache);
         self.index();
+        let mut fetched = 0;
         let mut find = |row: usize| {
+            if row >= fetched && self.groups.len() > CACHED_GROUPS {
+                fetched = rows.len.min(row + AHEAD_ROWS);
+                for row in row..fetched {
+                    ranks.write(row, &mut key);
+                    self.groups.fetch(self.hash(&key));
+                }
+            }
             ranks.write(row, &mut key);
             let hash = self.hash(&key);
-            let is_it = |&(its, group): &(u32, u32)| {
-                its == hash
-                    && self.keys[group as usize].as_ref().is_some_and(|its| its.0[..] == key)
-            };
-            let known = self.groups.find(spread(hash), is_it).map(|found| found.1);
+            let is_it =
+                |group: u32| self.keys[group as usize].as_ref().is_some_and(|its| its.0[..] == key);
+            let known = self.groups.find(hash, is_it);
             known.unwrap_or_else(|| {
                 new.push(row as u32);
                 self.insert(&key, hash)
@@ -106,13 +116,9 @@ impl Keys {
         if self.groups.len() + self.free.len() < self.keys.len() {
             for group in 0..self.keys.len() {
                 let hash = self.keys[group].as_ref().map(|key| self.hash(&key.0));
-                hash.inspect(|&hash| self.list(hash, group as u32));
+                hash.inspect(|&hash| self.groups.insert(hash, group as u32));
             }
         }
-    }
-
-    fn list(&mut self, hash: u32, group: u32) {
-        self.groups.insert_unique(spread(hash), (hash, group), |other| spread(other.0));
     }
 
     fn insert(&mut self, key: &[u8], hash: u32) -> u32 {
@@ -120,7 +126,7 @@ impl Keys {
         super::grow(&mut self.keys, group as usize + 1);
         self.keys[group as usize] = Some(key.into());
         self.key_bytes += key.len();
-        self.list(hash, group);
+        self.groups.insert(hash, group);
         group
     }
 
@@ -128,16 +134,10 @@ impl Keys {
     pub(super) fn free(&mut self, group: u32) {
         self.index();
         if let Some(Key(key)) = self.keys[group as usize].take() {
-            let listed = self.groups.find_entry(spread(self.hash(&key)), |it| it.1 == group);
-            listed.into_iter().for_each(|entry| _ = entry.remove());
+            self.groups.remove(self.hash(&key), group);
             self.key_bytes -= key.len();
             self.free.push(group);
             self.cache.clear();
         }
     }
-}
-
-/// The table takes its bits from both ends.
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }

@@ -4,6 +4,7 @@
 //! Their fields are the format of a view's checkpoint: see [`crate::view`] before changing one.
 
 pub(crate) mod aggregate;
+mod by_hash;
 mod index;
 pub(crate) mod join;
 mod keys;

@@ -72,6 +72,13 @@ impl Running {
         Ok(Self { outline, ..running })
     }
 
+    /// About how much memory its state takes.
+    fn bytes(&self) -> usize {
+        let stores = self.scans.iter().filter_map(|scan| scan.inlet.current.as_ref());
+        let stored: usize = stores.map(RowStore::bytes).sum();
+        stored + self.plan.sum(|operator| operator.bytes() as u64) as usize
+    }
+
     /// Visits all that is saved.
     fn parts(&mut self, mut visit: impl FnMut(&mut dyn Saved) -> Result<()>) -> Result<()> {
         let mut stores = self.scans.iter_mut().filter_map(|scan| scan.inlet.current.as_mut());
@@ -103,7 +110,8 @@ impl Machine for Running {
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
-        let mut saved = Vec::new();
+        // Growing would copy what may be gigabytes, and room that is not used costs nothing.
+        let mut saved = Vec::with_capacity(self.bytes());
         (VERSION, self.outline.clone()).save(&mut saved)?;
         self.parts(|part| part.save(&mut saved)).map(|()| saved)
     }
@@ -120,11 +128,8 @@ impl Machine for Running {
     }
 
     fn check_size(&self, row_bytes: usize) -> Result<()> {
-        let stores = self.scans.iter().filter_map(|scan| scan.inlet.current.as_ref());
-        let stored = row_bytes + stores.map(RowStore::bytes).sum::<usize>();
         ensure!(
-            stored + self.plan.sum(|operator| operator.bytes() as u64) as usize
-                <= self.memory_bytes,
+            row_bytes + self.bytes() <= self.memory_bytes,
             Limit,
             "the view needs more than {} MiB; select fewer keys, rows or columns, or give its join \
              a horizon, as in WITH (horizon = '10m')",

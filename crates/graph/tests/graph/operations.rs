@@ -274,3 +274,24 @@ fn what_cannot_be_kept_up_to_date_is_refused() {
         assert!(error.code() == code && error.message().contains(words), "{error}");
     }
 }
+
+#[test]
+fn thousands_of_keys_come_and_go() {
+    let (graph, columns) = (UpdateGraph::manual(), "k int64");
+    let (table, publisher) = blink(&graph, columns);
+    let counts = table.remove_blink().unwrap().count_by("n", &["k"]).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    for count in [5000, 5400, 300, 10_000, 5000] {
+        let keys: Vec<_> = (0..count).map(|_| random.i64(0..20_000)).collect();
+        let text: String = keys.iter().map(|key| format!("{key},")).collect();
+        publisher.add(&rows(columns, &text)).unwrap();
+        graph.step().unwrap();
+        let mut wanted = std::collections::BTreeMap::new();
+        keys.iter().for_each(|key| *wanted.entry(key).or_insert(0) += 1);
+        let mut wanted: Vec<_> = wanted.iter().map(|(key, n)| format!("{key} {n}")).collect();
+        let mut found = shown(&counts);
+        wanted.sort();
+        found.sort();
+        assert!(found == wanted, "with {count} rows");
+    }
+}

@@ -7,17 +7,15 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, BooleanArray, StringArray};
 use arrow_buffer::{BooleanBuffer, BooleanBufferBuilder};
 use arrow_select::filter::filter;
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
-
-use super::Cells;
+use hashbrown::hash_table::{Entry, HashTable};
 
 /// A hash table of fewer rows stays in the processor's cache, and is as quick.
 pub(super) const LEAST_ROWS: usize = 4096;
 /// So many first rows are tried, of which one in sixteen may be a repeat.
 const SAMPLE_ROWS: usize = 512;
-/// With so many marks for each row, about one row in sixteen shares its mark.
-const MARKS: usize = 16;
+/// With so many marks for each row, at most one row in eight shares its mark by chance.
+const MARKS: usize = 8;
 
 /// Each row's code and the symbols in order of their first rows, unless an interner would be
 /// quicker. The code of a null is 0.
@@ -45,26 +43,35 @@ pub(super) fn encode(text: &StringArray) -> Option<(Vec<u32>, StringArray)> {
 
 /// Each row whose text has come before, and the row where it first did.
 fn repeats(text: &StringArray) -> Vec<(usize, usize)> {
-    let (cells, state) =
-        (Cells::Varying(text.value_offsets(), text.value_data()), RandomState::default());
-    let words = (MARKS * text.len()).div_ceil(64).next_power_of_two();
-    let mark = |row| {
+    let (bytes, state) = (text.value_data(), RandomState::default());
+    let hash = |ends: &[i32]| {
         let mut hasher = state.build_hasher();
-        hasher.write(cells.get(row));
-        hasher.finish() as u32 & (64 * words - 1) as u32
+        hasher.write(&bytes[ends[0] as usize..ends[1] as usize]);
+        hasher.finish() as u32
     };
-    let marks: Vec<u32> = (0..text.len()).map(mark).collect();
+    let hashes: Vec<u32> = text.value_offsets().windows(2).map(hash).collect();
     // For each mark: whether any row has it, and whether another does too.
-    let mut seen = vec![[0_u64; 2]; words];
-    for &mark in &marks {
-        let ([once, twice], bit) = (&mut seen[mark as usize / 64], 1 << (mark % 64));
+    let mut marks = vec![[0_u64; 2]; (MARKS * text.len()).div_ceil(64).next_power_of_two()];
+    let last = marks.len() - 1;
+    for &hash in &hashes {
+        let ([once, twice], bit) = (&mut marks[(hash as usize / 64) & last], 1 << (hash % 64));
         *twice |= *once & bit;
         *once |= bit;
     }
-    let is_shared = |row: usize| seen[marks[row] as usize / 64][1] >> (marks[row] % 64) & 1 == 1;
-    let mut shared = BooleanBuffer::collect_bool(text.len(), is_shared);
+    let is_shared = |hash: u32| marks[(hash as usize / 64) & last][1] >> (hash % 64) & 1 == 1;
+    let mut shared = BooleanBuffer::collect_bool(text.len(), |row| is_shared(hashes[row]));
     text.nulls().inspect(|nulls| shared &= nulls.inner());
-    let mut firsts = HashMap::with_capacity_and_hasher(shared.count_set_bits(), state);
-    let first = |row| (row, *firsts.entry(cells.get(row)).or_insert(row));
-    shared.set_indices().map(first).filter(|(row, first)| row != first).collect()
+    let (mut firsts, mut repeats) =
+        (HashTable::with_capacity(2 * shared.count_set_bits()), Vec::new());
+    let spread = |&row: &u32| state.hash_one(hashes[row as usize]);
+    for row in shared.set_indices() {
+        let is_same = |&other: &u32| {
+            hashes[other as usize] == hashes[row] && text.value(other as usize) == text.value(row)
+        };
+        match firsts.entry(spread(&(row as u32)), is_same, spread) {
+            Entry::Occupied(first) => repeats.push((row, *first.get() as usize)),
+            Entry::Vacant(room) => _ = room.insert(row as u32),
+        }
+    }
+    repeats
 }

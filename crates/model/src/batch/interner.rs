@@ -67,10 +67,15 @@ impl Interner {
     #[inline(always)]
     fn find(&self, symbol: &str) -> Result<u32, u64> {
         let (bytes, key) = (symbol.as_bytes(), self.key(symbol.as_bytes()));
-        let same = |entry: &(u64, u32)| {
-            entry.0 == key && (key < LONG || self.text.get(entry.1 as usize) == bytes)
+        let (hash, has_key) = (self.hasher.hash_one(key), |entry: &(u64, u32)| entry.0 == key);
+        // Apart, so that the search for a short symbol is small enough to be inlined whole.
+        let found = match key < LONG {
+            true => self.codes.find(hash, has_key),
+            false => {
+                self.codes.find(hash, |it| has_key(it) && self.text.get(it.1 as usize) == bytes)
+            }
         };
-        self.codes.find(self.hasher.hash_one(key), same).map(|entry| entry.1).ok_or(key)
+        found.map(|entry| entry.1).ok_or(key)
     }
 
     #[inline(always)]

@@ -50,16 +50,28 @@ impl NewSymbols {
         ensure!(fits, Limit, "dictionaries may have at most {most} bytes");
         let (mut lengths, mut long, mut at) = (&self.lengths[..], self.long_lengths.iter(), 0);
         let dictionary = |&count: &u32| {
-            let (own, mut used) = (lengths.split_off(..count as usize)?, 0_u64);
-            let mut ends = vec![0; own.len() + 1];
-            for (end, &length) in ends[1..].iter_mut().zip(own) {
-                used += u64::from(if length == LONG { *long.next()? } else { length.into() });
-                *end = used as i32;
+            let own = lengths.split_off(..count as usize)?;
+            let mut ends: Vec<u32> = [0].into_iter().chain(own.iter().map(|&n| n.into())).collect();
+            if own.contains(&LONG) {
+                for length in ends.iter_mut().filter(|length| **length == u32::from(LONG)) {
+                    *length = *long.next()?;
+                }
             }
+            let used: u64 = ends.iter().map(|&length| u64::from(length)).sum();
             let used = (used <= (self.text.len() - at) as u64).then_some(used as usize)?;
             let text = self.text.slice_with_length(at, used);
             at += used;
-            StringArray::try_new(OffsetBuffer::new(ends.into()), text, None).ok()
+            let mut end = 0;
+            for length in &mut ends {
+                end += *length;
+                *length = end;
+            }
+            let ends = OffsetBuffer::new(Buffer::from_vec(ends).into());
+            match text.is_ascii() {
+                // SAFETY: the last end is the text's, and ASCII is text wherever it is cut.
+                true => Some(unsafe { StringArray::new_unchecked(ends, text, None) }),
+                false => StringArray::try_new(ends, text, None).ok(),
+            }
         };
         let all: Option<_> = self.counts.iter().map(dictionary).collect();
         all.ok_or_else(|| error!(Protocol, "a batch's symbols are malformed"))
