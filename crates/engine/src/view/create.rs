@@ -41,7 +41,12 @@ impl Session {
         let table = Views::ask(&self.shared, create).await?;
         let ready = async {
             table.level().await?;
-            if table.lasts() { self.save_views().await } else { Ok(()) }
+            // A long wait ends in a checkpoint of its own accord.
+            if table.lasts() {
+                Views::ask(&self.shared, Command::SaveChanges).await
+            } else {
+                Ok(())
+            }
         };
         let Err(error) = ready.await else { return Ok(()) };
         let _ = self.trusted().drop_table(&subject).await;

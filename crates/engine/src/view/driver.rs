@@ -33,6 +33,8 @@ const CATCHING_UP: Duration = Duration::from_secs(30);
 pub(super) enum Command {
     Create(Session, Subject, String, oneshot::Sender<Result<Arc<Table>>>),
     Checkpoint(oneshot::Sender<Result<()>>),
+    /// The same, unless the last is up to date.
+    SaveChanges(oneshot::Sender<Result<()>>),
     /// Views that another node has made.
     TakeUp(Vec<Arc<Table>>, Restored),
     /// The state of a group's views.
@@ -181,7 +183,12 @@ impl Driver {
                     let views = self.save(|view| view.home.group == group);
                     let _ = reply.send(views.map(|all| Restored::new(all, &self.shared.catalog)));
                 }
-                Some(Some(Command::Checkpoint(reply))) => drop(reply.send(self.checkpoint())),
+                Some(Some(Command::SaveChanges(reply))) if self.due.is_none() => {
+                    drop(reply.send(Ok(())))
+                }
+                Some(Some(Command::Checkpoint(reply) | Command::SaveChanges(reply))) => {
+                    drop(reply.send(self.checkpoint()))
+                }
                 Some(None) => return self.due.map_or((), |_| self.checkpoint_or_warn()),
                 None if self.due.is_some_and(|due| due + delay <= Instant::now()) => {
                     self.checkpoint_or_warn()

@@ -51,22 +51,25 @@ impl NewSymbols {
         let (mut lengths, mut long, mut at) = (&self.lengths[..], self.long_lengths.iter(), 0);
         let dictionary = |&count: &u32| {
             let own = lengths.split_off(..count as usize)?;
-            let mut ends: Vec<u32> = [0].into_iter().chain(own.iter().map(|&n| n.into())).collect();
-            if own.contains(&LONG) {
-                for length in ends.iter_mut().filter(|length| **length == u32::from(LONG)) {
-                    *length = *long.next()?;
+            let (mut ends, mut used) = (Vec::with_capacity(own.len() + 1), 0_u64);
+            let mut end = |length: u32| {
+                used += u64::from(length);
+                used as i32
+            };
+            ends.push(0);
+            match own.contains(&LONG) {
+                false => ends.extend(own.iter().map(|&length| end(length.into()))),
+                true => {
+                    for &length in own {
+                        ends.push(end(if length == LONG { *long.next()? } else { length.into() }));
+                    }
                 }
             }
-            let used: u64 = ends.iter().map(|&length| u64::from(length)).sum();
             let used = (used <= (self.text.len() - at) as u64).then_some(used as usize)?;
             let text = self.text.slice_with_length(at, used);
             at += used;
-            let mut end = 0;
-            for length in &mut ends {
-                end += *length;
-                *length = end;
-            }
-            let ends = OffsetBuffer::new(Buffer::from_vec(ends).into());
+            // SAFETY: they are sums of lengths, and even the last is small enough not to wrap.
+            let ends = unsafe { OffsetBuffer::new_unchecked(ends.into()) };
             match text.is_ascii() {
                 // SAFETY: the last end is the text's, and ASCII is text wherever it is cut.
                 true => Some(unsafe { StringArray::new_unchecked(ends, text, None) }),
