@@ -12,6 +12,7 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::Type;
+use parquet::file::metadata::ColumnChunkMetaData;
 use tabletide_model::{Column, ColumnType, Error, Result, Schema, convert, ensure, error, limits};
 
 use super::source::{Bytes, Progress, Region, failed};
@@ -169,13 +170,15 @@ impl Iterator for Conformed {
 /// dictionary of them, only for a publisher to make another.
 fn with_plain_text(stated: &ArrowReaderMetadata) -> parquet::errors::Result<ArrowReaderMetadata> {
     let mut fields = stated.schema().fields().to_vec();
-    let first = stated.metadata().row_groups().first().map_or(&[][..], |group| group.columns());
-    for (leaf, column) in first.iter().enumerate() {
+    let is_plain = |column: &ColumnChunkMetaData| {
+        column
+            .unencoded_byte_array_data_bytes()
+            .is_some_and(|text| text <= column.uncompressed_size())
+    };
+    for leaf in 0..stated.parquet_schema().num_columns() {
         let field = &mut fields[stated.parquet_schema().get_column_root_idx(leaf)];
-        // Plain text takes four bytes and more for each value, and codes take fewer.
-        if *field.data_type() == ColumnType::Symbol.arrow()
-            && column.uncompressed_size() / 4 > column.num_values()
-        {
+        let mut columns = stated.metadata().row_groups().iter().map(|group| group.column(leaf));
+        if *field.data_type() == ColumnType::Symbol.arrow() && columns.all(is_plain) {
             *field = Field::clone(field).with_data_type(DataType::Utf8).into();
         }
     }

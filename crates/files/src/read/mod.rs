@@ -143,9 +143,14 @@ fn check_names<'a>(names: impl Iterator<Item = &'a str>, table: &Schema) -> Resu
     tabletide_model::convert::conform(&empty, table, None).map(drop)
 }
 
+/// The reason that ends the refusal of a value, without the value's own text.
+fn why(error: &tabletide_model::Error) -> &str {
+    error.message().rsplit(": ").next().unwrap_or_default()
+}
+
 /// Names the option that settles a refusal about zones.
 fn with_zone_option(error: tabletide_model::Error) -> tabletide_model::Error {
-    match error.message().contains(", so name the zone") {
+    match why(&error).contains(", so name the zone") {
         true => tabletide_model::Error::new(error.code(), format!("{} (--zone)", error.message())),
         false => error,
     }

@@ -118,6 +118,9 @@ fn what_is_ambiguous_names_the_option_that_settles_it() {
         let refused = with(skipped_or_repeated, |o| o.zone = Some("America/New_York".into()));
         assert_names(&refused, &["line 2", "clocks in that zone"]);
     }
+    for words in ["note: clocks in that zone go back", "1\n\"late, so name the zone\""] {
+        assert!(inferred(format!("a\n{words}\n")).starts_with("a string\n"), "{words}");
+    }
 
     assert_names(&inferred(b"a,b\n1,x\n2,\xe9\n"), &["line 3", "--encoding"]);
     assert_eq!(with(b"a\n\xe9\n", |o| o.encoding = Some("latin1".into())), "a string\né\n");

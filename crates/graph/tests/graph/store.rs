@@ -1,6 +1,7 @@
 //! The store of a changing table's rows.
 
-use datafusion::arrow::array::AsArray;
+use datafusion::arrow::array::{AsArray, UInt32Array};
+use datafusion::arrow::compute::take_record_batch;
 use tabletide_model::{Change, RowStore};
 
 use crate::rig::{lines, rows};
@@ -48,4 +49,13 @@ fn endless_symbols_are_kept_as_they_are_given() {
         ["null null", "same a", "null b", "same c", &eighth, &last]
     );
     assert_eq!(found.column(0).as_any_dictionary().values().len(), 3, "no symbol is there twice");
+
+    // Once a long one repeats, it is again held only once.
+    let (before, long) = (store.bytes(), rows(COLUMNS, &format!("{} x", "y".repeat(40_000))));
+    let repeated = take_record_batch(&long, &UInt32Array::from_value(0, 60_000)).unwrap();
+    let ids = (40_000..100_000).collect();
+    store.apply(&Change { removed: vec![], ids, rows: repeated }).unwrap();
+    assert!(store.bytes() < 3 * before, "{} after {before}", store.bytes());
+    assert_eq!(store.get(&[0, 5, 6, 7, 8, 39_999]).unwrap(), found);
+    assert_eq!(store.get(&[99_999]).unwrap(), long);
 }

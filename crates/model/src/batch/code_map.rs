@@ -7,6 +7,7 @@ use arrow_select::take::take;
 
 use super::Cells;
 use super::body::Codes;
+use super::dictionary::spelled_bytes;
 use super::interner::Interner;
 use crate::{Result, ensure};
 
@@ -155,9 +156,8 @@ impl CodeMap {
 /// The text of each row, unless a code is not in the dictionary or that is far smaller.
 fn spelled(from: &Codes, text: &StringArray) -> Option<ArrayRef> {
     let codes = from.bytes.chunks_exact(from.width).map(|code| Cells::word(code) as u32).collect();
-    let (codes, ends) = (UInt32Array::new(codes, from.nulls.clone()), text.value_offsets());
-    let length = |code: u32| Some((ends.get(code as usize + 1)? - ends[code as usize]) as usize);
-    let bytes: usize = codes.iter().flatten().map(length).sum::<Option<_>>()?;
+    let codes = UInt32Array::new(codes, from.nulls.clone());
+    let bytes = spelled_bytes(codes.iter().flatten().map(|code| code as usize), text)?;
     (bytes <= 2 * text.value_data().len()).then(|| take(text, &codes, None).ok())?
 }
 

@@ -105,3 +105,12 @@ pub(super) fn begin_alike(a: &StringArray, b: &StringArray) -> bool {
     let text = ends[0] as usize..ends[ends.len() - 1] as usize;
     b.value_offsets().starts_with(ends) && a.value_data()[text.clone()] == b.value_data()[text]
 }
+
+/// The bytes of the text of so many codes, if each is in the dictionary.
+pub(super) fn spelled_bytes(
+    codes: impl Iterator<Item = usize>,
+    text: &StringArray,
+) -> Option<usize> {
+    let ends = text.value_offsets();
+    codes.map(|code| Some((ends.get(code + 1)? - ends[code]) as usize)).sum()
+}

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, BinaryArray, make_array, new_null_array};
+use arrow_array::types::Int32Type;
+use arrow_array::{Array, ArrayRef, BinaryArray, DictionaryArray, make_array, new_null_array};
 use arrow_buffer::{BooleanBuffer, Buffer, MutableBuffer, NullBuffer};
 use arrow_cast::cast;
 use arrow_data::ArrayData;
@@ -11,10 +12,11 @@ use arrow_schema::DataType;
 use arrow_select::concat::concat;
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Cells, Symbols, fixed_bytes};
+use super::dictionary::spelled_bytes;
+use super::{Batch, Cells, Symbols, column_bytes, fixed_bytes};
 use crate::{Column, ColumnType, Result, Schema, ensure};
 
-/// Symbols that take more than this, and of which few are in two slots, are kept as plain text.
+/// Symbols that take more than this, and hardly repeat, are kept as plain text until they do.
 /// A dictionary of them would save nothing, and miss the processor's cache for every value.
 const PLAIN_BYTES: usize = 2 << 20;
 
@@ -24,6 +26,9 @@ const PLAIN_BYTES: usize = 2 << 20;
 pub struct Slots {
     valid: Vec<bool>,
     values: Option<(ColumnType, Values)>,
+    /// What keeping symbols as plain text has cost so far, where they did repeat.
+    #[serde(skip)]
+    wasted_bytes: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,6 +73,12 @@ fn as_type(array: ArrayRef, to: &DataType) -> Result<ArrayRef> {
     }
 }
 
+/// The size of symbols as plain text.
+fn spelled_size(symbols: &DictionaryArray<Int32Type>) -> usize {
+    let codes = symbols.keys_iter().flatten();
+    4 * symbols.len() + spelled_bytes(codes, symbols.values().as_string()).unwrap_or(0)
+}
+
 impl Slots {
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
@@ -81,6 +92,26 @@ impl Slots {
 
     /// Puts the nth value of `array` in the nth of `slots`.
     pub fn set(&mut self, slots: &[u32], array: &ArrayRef) -> Result<()> {
+        if let (Some((_, Values::Varying(..))), Some(symbols)) =
+            (&self.values, array.as_dictionary_opt())
+        {
+            self.wasted_bytes += spelled_size(symbols).saturating_sub(2 * column_bytes(array));
+            if 2 * self.wasted_bytes > self.bytes() {
+                self.keep_as(array.data_type())?;
+            }
+        }
+        self.put(slots, array)?;
+        self.drop_unused_symbols()
+    }
+
+    fn keep_as(&mut self, to: &DataType) -> Result<()> {
+        let (slots, mut other) = (Vec::from_iter(0..self.valid.len() as u32), Self::default());
+        other.put(&slots, &self.get(&slots, to)?)?;
+        *self = other;
+        Ok(())
+    }
+
+    fn put(&mut self, slots: &[u32], array: &ArrayRef) -> Result<()> {
         let (column_type, values) = match &mut self.values {
             Some(typed) => typed,
             none => none.insert(Values::new(array.data_type())?),
@@ -93,8 +124,7 @@ impl Slots {
             Some(nulls) => slots.iter().zip(nulls).for_each(|(&at, is)| valid[at as usize] = is),
             None => slots.iter().for_each(|&at| valid[at as usize] = true),
         }
-        values.set(slots, &array, valid.len())?;
-        self.drop_unused_symbols()
+        values.set(slots, &array, valid.len())
     }
 
     /// Makes a slot null.
@@ -129,10 +159,8 @@ impl Slots {
             **symbols = Symbols::default();
             symbols.encode(&all, codes)?;
             *before = symbols.bytes();
-            if *before > PLAIN_BYTES && 2 * symbols.count() > all.len() - all.null_count() {
-                let slots: Vec<_> = (0..all.len() as u32).collect();
-                self.values = Some((ColumnType::String, Values::Varying(Vec::new(), 0)));
-                return self.set(&slots, &all);
+            if *before > PLAIN_BYTES && spelled_size(all.as_dictionary()) < 2 * *before {
+                return self.keep_as(&DataType::Utf8);
             }
         }
         Ok(())

@@ -105,11 +105,6 @@ impl Symbols {
         self.interner.text.bytes()
     }
 
-    /// How many symbols it has.
-    pub(super) fn count(&self) -> usize {
-        self.interner.text.len()
-    }
-
     /// Adds to `out` the code of each row of text or symbols. That of a null means nothing.
     pub fn encode(&mut self, array: &dyn Array, out: &mut Vec<u32>) -> Result<()> {
         let Self { interner, cache } = self;

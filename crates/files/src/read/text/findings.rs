@@ -4,6 +4,7 @@ use tabletide_model::Error;
 
 use super::plan::Plan;
 use super::reading::Style;
+use crate::read::why;
 
 /// An error that names its line.
 #[derive(Clone)]
@@ -17,7 +18,7 @@ pub(super) struct Fault {
 impl Fault {
     /// Whether the cell is a time that its zone's clocks skip or repeat.
     pub(super) fn is_of_clocks(&self) -> bool {
-        self.error.message().contains(": clocks in that zone")
+        why(&self.error).starts_with("clocks in that zone")
     }
 }
 
