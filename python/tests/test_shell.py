@@ -126,6 +126,16 @@ def test_tab_completes_commands_tables_subscriptions_and_files(start, client, tm
         ("subs\t a\t", 'subscribe "a b"', "Start subscribing to subject /a b."),
         ("sour\tset\t", "source set-up.cm", "Start subscribing to subject /jobs/*."),
         ("uns\t /j\t", "unsubscribe /jobs/*", "Stop subscribing to subject /jobs/*."),
+        (
+            "create view v as select * from m\t",
+            'create view v as select * from "md/trades"',
+            "done",
+        ),
+        (
+            'create view w as select * from "/m\t',
+            'create view w as select * from "/md/trades"',
+            "done",
+        ),
         ("seto\tp\t", "setopt project", "project default"),
     ]:
         terminal.type(keys)

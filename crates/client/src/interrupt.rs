@@ -48,7 +48,7 @@ pub fn check() -> Result<()> {
         watch.next = Instant::now() + SLICE / 2;
         WATCH.set(Some(watch));
     }
-    ensure!(!watch.stopped, Interrupted, "the wait was interrupted");
+    ensure!(!watch.stopped, Interrupted, "the call was interrupted");
     Ok(())
 }
 

@@ -95,10 +95,10 @@ pub enum Outcome {
 }
 
 /// A stable code, and a message that says what to do next.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 struct Details {
     code: Code,
     message: String,
@@ -186,6 +186,13 @@ impl fmt::Display for Error {
             None => "",
         };
         write!(f, "{}{outcome} [{}]", self.0.message, self.0.code.name())
+    }
+}
+
+/// It is what `main` and `unwrap` print, so it too is for people to read.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.0.code)
     }
 }
 

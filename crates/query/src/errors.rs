@@ -41,7 +41,10 @@ fn describe(error: &DataFusionError) -> Error {
         ),
         E::SQL(error, _) => match &**error {
             ParserError::ParserError(text) | ParserError::TokenizerError(text) => {
-                error!(Sql, "{}", text.replace("sql parser error: ", ""))
+                let hint = text
+                    .contains("found: /")
+                    .then_some("; quote a name that has slashes, as in \"md/trades\"");
+                error!(Sql, "{}{}", text.replace("sql parser error: ", ""), hint.unwrap_or(""))
             }
             ParserError::RecursionLimitExceeded => error!(Limit, "the SQL is nested too deep"),
         },

@@ -45,6 +45,11 @@ struct Reader {
     text: Text,
 }
 
+fn table(text: &Text) -> Deliveries {
+    let format = OutputOptions { format: Some(Format::Table), ..OutputOptions::default() };
+    Deliveries::new(Sink::Text(text.clone()), &format, true)
+}
+
 impl Arrivals {
     pub(super) fn open(client: &Client, screen: &Arc<Screen>) -> Result<Self> {
         let options = SubscribeOptions::default().auto_ack(false).gather_messages(true);
@@ -60,8 +65,7 @@ impl Arrivals {
         });
         let (patterns, closer) = (subscription.patterns(), subscription.closer());
         let (text, flags, (alive, thread)) = (Text::default(), Arc::<Flags>::default(), channel());
-        let format = OutputOptions { format: Some(Format::Table), ..OutputOptions::default() };
-        let output = Deliveries::new(Sink::Text(text.clone()), &format, true);
+        let output = table(&text);
         let reader =
             Reader { subscription, screen: screen.clone(), flags: flags.clone(), output, text };
         std::thread::Builder::new().spawn(move || {
@@ -143,6 +147,10 @@ impl Reader {
     }
 
     fn show(&mut self, deliveries: &[Delivery]) -> Result<()> {
+        // Without a new header, rows would seem to be part of what a command has printed.
+        if !deliveries.is_empty() && self.screen.wait_for_turn() {
+            self.output = table(&self.text);
+        }
         let (mut waiting, mut patterns) = (0, None);
         for delivery in deliveries {
             let is_message = matches!((&delivery.offsets, &delivery.ids), (Offsets::None, None));

@@ -13,7 +13,7 @@ use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Config, Context, Editor, Helper};
 use tabletide_client::Subject;
 
-use super::lines::Lines;
+use super::lines::{Lines, Sql};
 use super::session::Session;
 use super::{help, options};
 use crate::say;
@@ -53,6 +53,7 @@ pub(super) fn converse(session: Session) -> Result<()> {
             Err(ReadlineError::Eof) => break,
             other => other?,
         };
+        screen.note_entry();
         editor.add_history_entry(&entry)?;
         if let Some(Err(error)) = history.as_ref().map(|file| editor.append_history(file)) {
             say!("warning: history is not being saved: {error}");
@@ -108,23 +109,28 @@ impl Completer for &Assistant<'_> {
     ) -> rustyline::Result<(usize, Vec<Pair>)> {
         let typed = line[..end].to_ascii_lowercase();
         let (before, word) = typed.rsplit_once([' ', '\n']).unwrap_or(("", &typed));
+        let (is_sql, name) = (Sql::of(before).is_some(), word.trim_start_matches('"'));
         let before: Vec<_> = before.split_whitespace().collect();
-        let Some(choices) = self.choices(&before, word.starts_with('/')) else {
+        let Some(choices) = self.choices(&before, name.starts_with('/')) else {
             return FilenameCompleter::new().complete_path(line, end);
         };
-        let fits = |choice: &String| choice.to_ascii_lowercase().starts_with(word);
-        let pair = |choice: String| {
-            // Anyone may have named a table, and its name must stay one word.
-            let is_plain =
-                choice.bytes().all(|b| b.is_ascii_alphanumeric() || b"/_-.*".contains(&b));
-            let quoted = || format!("\"{}\"", choice.replace('\\', "\\\\").replace('"', "\\\""));
-            let word = if is_plain { choice.clone() } else { quoted() };
-            Pair {
-                display: tabletide_files::escape_controls(&choice).into(),
-                replacement: word + " ",
-            }
+        let fits = |choice: &String| choice.to_ascii_lowercase().starts_with(name);
+        let pair = |choice: String| Pair {
+            display: tabletide_files::escape_controls(&choice).into(),
+            replacement: as_word(&choice, is_sql) + " ",
         };
         Ok((end - word.len(), choices.into_iter().filter(fits).map(pair).collect()))
+    }
+}
+
+/// Anyone may have named a table, and its name must stay one word.
+fn as_word(name: &str, is_sql: bool) -> String {
+    let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"/_-.*".contains(&b));
+    match (is_sql, is_plain) {
+        // Even a plain name may be one of SQL's keywords.
+        (true, _) => format!("\"{}\"", name.replace('"', "\"\"")),
+        (false, true) => name.into(),
+        (false, false) => format!("\"{}\"", name.replace('\\', "\\\\").replace('"', "\\\"")),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Shows what arrives, between commands and without breaking the line that is being typed.
 
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 use parking_lot::{Condvar, Mutex};
@@ -13,6 +14,7 @@ use crate::say;
 pub(super) struct Screen {
     is_held: Mutex<bool>,
     released: Condvar,
+    has_new_entry: AtomicBool,
     /// On a terminal, it writes above the prompt.
     printer: Mutex<Option<Box<dyn ExternalPrinter + Send>>>,
 }
@@ -30,6 +32,16 @@ impl Screen {
     pub(super) fn release(&self) {
         *self.is_held.lock() = false;
         self.released.notify_all();
+    }
+
+    pub(super) fn note_entry(&self) {
+        self.has_new_entry.store(true, Relaxed);
+    }
+
+    /// Waits until it is not held. Returns whether a command has been entered since it last did.
+    pub(super) fn wait_for_turn(&self) -> bool {
+        self.released.wait_while(&mut self.is_held.lock(), |is_held| *is_held);
+        self.has_new_entry.swap(false, Relaxed)
     }
 
     /// Shows whole lines that are safe for a terminal.

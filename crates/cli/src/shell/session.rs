@@ -70,11 +70,13 @@ impl<'a> Session<'a> {
     }
 
     fn dispatch(&mut self, command: &str) -> Result<()> {
-        if Sql::of(command).is_some() {
-            return self.request(Request::Sql(sql::Sql {
-                query: command.into(),
-                format: Some(Format::Table),
-            }));
+        if let Some(kind) = Sql::of(command) {
+            let query = sql::Sql { query: command.into(), format: Some(Format::Table) };
+            self.request(Request::Sql(query))?;
+            if kind == Sql::View {
+                say!("done");
+            }
+            return Ok(());
         }
         let mut words = Command::words(command)?;
         let Some((name, rest)) = words.split_first_mut() else { return Ok(()) };

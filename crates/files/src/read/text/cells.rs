@@ -131,7 +131,7 @@ impl Strings {
         ArrayBuilder::finish(&mut self.0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn skip_to(&mut self, row: usize) {
         if row > self.0.len() {
             self.0.append_nulls(row - self.0.len());
