@@ -1,7 +1,8 @@
 """Times one feature through one interface, on one shape. `bench` asks for each cell in turn.
 
-`shape NAME TENTHS` makes the rows and the empty table `t`. Any other line names a cell, and is
-answered with the bytes that it moved and its seconds. A cell fails unless every row got through.
+`shape NAME TENTHS` makes the rows and the empty table `t`. `empty t` empties it again. Any other
+line names a cell, and is answered with the bytes that it moved and its seconds. A cell fails unless
+every row got through.
 """
 
 import json
@@ -179,7 +180,7 @@ class Matrix:
         return self.selecting(len(self.data) // 10, where="id % 10 = 9")
 
     def python_group(self) -> tuple[int, Timed]:
-        return self.selecting(len(self.data), group="workers")
+        return self.selecting(len(self.data), group=f"workers{time.time_ns()}")
 
     def flight_read(self) -> tuple[int, Timed]:
         def read() -> int:
@@ -252,8 +253,9 @@ def main() -> None:
     matrix = Matrix(*sys.argv[1:])
     for line in sys.stdin:
         word, *arguments = line.split()
-        if word == "shape":
-            matrix.shape(*arguments)
+        if word in ("shape", "empty"):
+            getattr(matrix, word)(*arguments)
+            os.sync()
             print(matrix.data.nbytes, flush=True)
         else:
             print(*matrix.time(word), flush=True)

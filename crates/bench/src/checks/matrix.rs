@@ -13,6 +13,7 @@ use tabletide_client::{Client, Start, Stop, SubscribeOptions};
 
 use super::{Finding, Setup, finding};
 use crate::contestants::Tabletide;
+use crate::driver::quantile;
 use crate::script::{self, Session};
 
 /// The first is the tuned case.
@@ -43,6 +44,8 @@ const CELLS: [&str; 22] = [
     "sql-view",
 ];
 const MOST_SLOWER: f64 = 3.0;
+/// A cell is run again until it has taken this long, since one slow sync can spoil a short run.
+const REPEAT_SECONDS: f64 = 1.5;
 
 /// Megabytes a second of each cell.
 type Rates = [f64; CELLS.len()];
@@ -76,17 +79,25 @@ fn measure(setup: &Setup, shape: &str, tenths: u32) -> Result<Rates> {
     let batches = StreamReader::try_new(file, None)?.collect::<Result<Vec<_>, _>>()?;
     let mut rates = Rates::default();
     for (cell, rate) in CELLS.iter().zip(&mut rates) {
-        let [bytes, seconds] = match cell.starts_with("rust") {
-            true => [size, rust(&server.client, cell, &batches)?],
-            false => python.ask(cell)?,
-        };
-        *rate = bytes / seconds / 1e6;
+        let (mut runs, mut spent) = (Vec::new(), 0.0);
+        while runs.len() < setup.runs as usize && spent < REPEAT_SECONDS {
+            if *cell == "rust-write" {
+                python.ask::<1>("empty t")?;
+            }
+            let [bytes, seconds] = match cell.starts_with("rust") {
+                true => [size, rust(&server.client, cell, &batches)?],
+                false => python.ask(cell)?,
+            };
+            runs.push(bytes / seconds / 1e6);
+            spent += seconds;
+        }
+        *rate = quantile(&mut runs, 0.5);
         eprintln!("matrix {shape} {:.0} MB {cell}: {rate:.0} MB/s", size / 1e6);
     }
     Ok(rates)
 }
 
-/// It prints its own table. Each cell is one run.
+/// It prints its own table.
 pub(super) fn matrix(setup: &Setup) -> Result<Option<Finding>> {
     let shapes: Vec<_> =
         SHAPES.into_iter().filter(|&s| s != "flights" || setup.csv.is_some()).collect();
