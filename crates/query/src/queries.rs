@@ -68,7 +68,8 @@ impl Queries {
             .thread_name("query")
             .thread_stack_size(STACK_BYTES)
             .on_thread_start(move || _ = setpriority_process(None, niceness))
-            .enable_time()
+            // A query on a node that is behind may have to dial its leader.
+            .enable_all()
             .build()
             .map_err(|e| error!(Io, "cannot start the threads for queries: {e}"))?;
         Ok(Threads::Running(runtime, state::new(&self.limits)?.into()))
